@@ -1,0 +1,21 @@
+"""The CUDA back end: Triton kernels, generated from the same graphs as the CPU's."""
+
+import triton
+
+from csrc_py.cuda.diagonal import embed_diagonal
+from csrc_py.cuda.pointwise import PointwisePlan
+from csrc_py.layout import Dim
+
+__all__ = ["PointwisePlan", "embed_diagonal", "plan_copy", "usable"]
+
+
+def usable() -> bool:
+    """Triton builds its launcher with a C compiler into a writable cache, and torch_phi requires neither."""
+    try:
+        return triton.runtime.driver.active.get_current_target().arch >= 80
+    except (OSError, RuntimeError):
+        return False
+
+
+def plan_copy(dims: list[Dim], itemsize: int, threads: int) -> None:
+    """No kernel of its own: the pointwise one already moves transposed operands in square tiles."""

@@ -1,0 +1,122 @@
+"""`phi.enable()`: unmodified torch code runs on torch_phi."""
+
+import operator
+import threading
+
+import numpy as np
+import pytest
+import torch
+from table import POINTWISE, SINGLES, assert_identical, cases, with_gradients
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import torch_phi as phi
+
+
+def rerouted(result):
+    return isinstance(result.grad_fn, torch.autograd.function.BackwardCFunction)
+
+
+def enabled():
+    return rerouted(torch.ones(1, requires_grad=True).abs())
+
+
+@cases(SINGLES, [op for op in POINTWISE if hasattr(torch, op.name)])
+def test_functions_and_methods(op, dtype):
+    operands = op.operands(dtype, grad=True)
+    left_alone = op.name in ("exp", "log", "sqrt", "conj_physical") and not dtype.is_complex
+    for function in filter(None, (getattr(torch, op.name), getattr(torch.Tensor, op.name, None))):
+        with phi.enable():
+            result = function(*operands)
+        assert rerouted(result) != left_alone
+        assert_close(result, op.ours(*operands))
+
+
+@pytest.mark.parametrize("symbol, function", [(operator.pow, phi.pow), (operator.mod, phi.remainder), (operator.floordiv, phi.floor_divide)])
+def test_operators(symbol, function):
+    x = torch.rand(5).add(0.5).requires_grad_()
+    for operands in ((x, x.flip(0)), (x, 0.7), (3, x), (x, np.float32(2))):
+        with phi.enable():
+            result = symbol(*operands)
+        assert rerouted(result)
+        assert_identical(result, function(*operands))
+
+
+def test_other_spellings():
+    x, out = torch.rand(5, requires_grad=True), torch.empty(5)
+    with phi.enable():
+        results = [abs(x), x.absolute(), torch.abs(x=x), torch.pow(self=2, exponent=x), x.pow(exponent=2)]
+        results += [torch.arctan2(x, other=x), torch.exp(1j * x), torch.max(x, x), x.min(x), torch.abs(x, out=None)]
+        assert torch.abs(-x.detach(), out=out) is out
+        assert not rerouted(x.max())
+        assert x.max(0).indices == x.argmax()
+    assert all(map(rerouted, results))
+    assert_identical(out, x)
+
+
+def test_what_it_cannot_improve_is_left_alone():
+    x = torch.arange(4)
+    with phi.enable(), torch.profiler.profile() as profile:
+        x.abs(), x % 2, x.float().exp(), x.float().abs_(), (x * 1j).real
+    assert not [event for event in profile.events() if "torch_phi" in event.name]
+
+
+def test_an_operand_that_torch_defers_to_still_gets_its_turn():
+    class Unit:
+        def __rpow__(self, other):
+            return "mine"
+
+    with phi.enable():
+        assert torch.ones(2) ** Unit() == "mine"
+        assert (torch.ones(2) % np.full(2, 0.75)).tolist() == [0.25, 0.25]
+
+
+def test_it_nests_restores_and_stays_in_its_thread():
+    block, seen = phi.enable(), []
+    with pytest.raises(KeyError), block:
+        with block:
+            assert enabled()
+        assert enabled()
+        thread = threading.Thread(target=lambda: seen.append(enabled()))
+        thread.start(), thread.join()
+        raise KeyError
+    assert seen == [False]
+    assert not enabled()
+    assert phi.enable()(enabled)()
+
+
+def test_one_instance_serves_several_threads():
+    block, inside, leave = phi.enable(), threading.Event(), threading.Event()
+
+    def other():
+        with block:
+            inside.set(), leave.wait()
+
+    with block:
+        (thread := threading.Thread(target=other)).start()
+        inside.wait()
+    assert not enabled()
+    leave.set(), thread.join()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("backward_inside", [False, True])
+def test_checkpoint_recomputes_on_torch_phi(reentrant, backward_inside):
+    def loss(z):
+        return torch.polar(z.abs() ** 0.3, z.angle()).real.sum()
+
+    z = torch.tensor([0j, 3e-20 + 4e-20j, 1j], requires_grad=True)
+    with phi.enable():
+        expected = with_gradients(loss, z, upstream=1)[1]
+        result = checkpoint(lambda z: checkpoint(loss, z, use_reentrant=reentrant), z, use_reentrant=reentrant)
+    (phi.enable()(lambda: result.backward()) if backward_inside else result.backward)()
+    assert expected.isfinite().all()
+    assert_identical(z.grad, expected)
+
+
+def test_a_checkpoint_from_outside_recomputes_on_torch():
+    z = torch.randn(3, dtype=torch.complex64, requires_grad=True)
+    result = checkpoint(lambda z: (z.sgn() ** 2).abs().sum(), z, use_reentrant=False)
+    with phi.enable():
+        result.backward()
+    assert_identical(z.grad, with_gradients(lambda z: (z.sgn() ** 2).abs().sum(), z, upstream=1)[1])

@@ -1,0 +1,114 @@
+"""Every use of a private part of torch. tests/test_private.py checks what is assumed of each."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad, profiler
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+any_autocast = torch._C._is_any_autocast_enabled
+profiled = torch._C._profiler._RecordFunctionFast
+single_level = enable_single_level_autograd_function  # lets a Function run at one level of torch.func
+without_torch_function = torch._C.DisableTorchFunction
+torch_function_modes = torch._C._is_torch_function_mode_enabled
+
+
+def intercepted() -> bool:
+    """Whether something must see each op: torch.func, a dispatch mode, the JIT tracer or forward mode."""
+    return bool(
+        _are_functorch_transforms_active() or _len_torch_dispatch_stack() or forward_ad._current_level >= 0 or _is_tracing()
+    )
+
+
+def profiling() -> bool:
+    return profiler._is_profiler_enabled
+
+
+def exporting_to_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def wraps_tensors(x: Tensor) -> bool:
+    """Whether x is of a subclass that implements torch's ops itself, and so cannot know ours."""
+    own_dispatch = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return own_dispatch and not isinstance(x, FakeTensor | FunctionalTensor)
+
+
+def recorder(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`Function.apply` without its Python wrapper, which only serves torch.func."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def below_autograd(op: Callable[..., Any]) -> Callable[..., Any]:
+    """`op` for a Function's forward to call: past this level of autograd, but seen by outer levels."""
+    backward, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def redispatch(*args: Any) -> Any:
+        with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward):
+            with torch._C._AutoDispatchBelowAutograd():
+                return op(*args)
+
+    return redispatch
+
+
+@contextmanager
+def forward_mode() -> Iterator[None]:
+    """Turn forward mode back on inside `jvp`. Without it, an outer jvp silently sees zero."""
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield
+
+
+def allow_writes(view: Tensor, source: Tensor) -> Tensor:
+    """Let a view that a Function returned be written in place wherever torch's own view could be."""
+    autograd: Any = torch._C._autograd
+    meta = autograd._get_creation_meta(source) if source._is_view() else autograd.CreationMeta.DEFAULT
+    autograd._set_creation_meta(view, meta)
+    return view
+
+
+def old_vmap(operands: list[Tensor], rule: Callable[[int, list[Tensor], list[bool]], list[Tensor]]) -> list[Tensor]:
+    """Apply a batching rule to tensors of the vmap behind `is_grads_batched`, at its innermost level."""
+    remove, add = torch._remove_batch_dim, torch._add_batch_dim  # type: ignore[attr-defined]
+    for level in reversed(range(64)):
+        opened = [remove(x, level, 0, 0) for x in operands]  # of length 0 where x has no such level
+        if size := max(map(len, opened)):
+            tensors = [moved if len(moved) else x for moved, x in zip(opened, operands, strict=True)]
+            return [add(result, 0, level) for result in rule(size, tensors, [len(x) > 0 for x in opened])]
+    raise RuntimeError("torch_phi: batched gradients need a batch of at least one")
+
+
+def constant_when_compiled(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, without importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def checkpoint_entries() -> list[tuple[type, str, Callable[[Callable[[F], F]], Any]]]:
+    """Where each kind of checkpoint receives the function that it runs again in backward.
+
+    Each entry is a class, an attribute, and a maker of a replacement that wraps that function.
+    """
+    from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
+
+    def wrapping(original: Any) -> Callable[[Callable[[F], F]], Any]:
+        return lambda wrap: lambda first, function, *args, **kwargs: original(first, wrap(function), *args, **kwargs)
+
+    forward = wrapping(CheckpointFunction.forward)
+    return [
+        (_CheckpointFrame, "__init__", wrapping(_CheckpointFrame.__init__)),
+        (CheckpointFunction, "forward", lambda wrap: staticmethod(forward(wrap))),
+    ]
+
+
+def in_mode(kind: type) -> bool:
+    """Whether a torch function mode of this class is active in this thread."""
+    return torch_function_modes() and any(isinstance(mode, kind) for mode in torch.overrides._get_current_function_mode_stack())

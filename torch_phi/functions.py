@@ -1,0 +1,139 @@
+"""One `torch.autograd.Function` for each forward/grad pair. `Abs.apply(z)` is `torch_phi.abs(z)`."""
+
+from torch_phi._dispatch import Pointwise
+from torch_phi._movement import Conj, Diag, Imag, Real, Transpose, TransposeCopy
+
+__all__ = [
+    "Abs",
+    "Angle",
+    "Atan2",
+    "Complex",
+    "Conj",
+    "ConjPhysical",
+    "Diag",
+    "Exp",
+    "FloorDivide",
+    "Hypot",
+    "Imag",
+    "ImagToComplex",
+    "Log",
+    "Maximum",
+    "Minimum",
+    "Polar",
+    "Pow",
+    "Real",
+    "RealToComplex",
+    "Remainder",
+    "Sgn",
+    "Sqrt",
+    "Transpose",
+    "TransposeCopy",
+]
+
+
+class Complex(Pointwise):
+    """real + i imag. The gradients are the two parts of g."""
+
+    op = "complex"
+
+
+class RealToComplex(Pointwise):
+    """x + 0i. The gradient is Re g."""
+
+    op = "real_to_complex"
+
+
+class ImagToComplex(Pointwise):
+    """0 + xi. The gradient is Im g."""
+
+    op = "imag_to_complex"
+
+
+class ConjPhysical(Pointwise):
+    """The conjugate in new memory. The gradient is conj g."""
+
+    op = "conj_physical"
+
+
+class Abs(Pointwise):
+    """|z|. The gradient is g sgn z, and 0 at the origin."""
+
+    op = "abs"
+
+
+class Angle(Pointwise):
+    """The phase. The gradient is g i / conj z, and 0 at the origin."""
+
+    op = "angle"
+
+
+class Sgn(Pointwise):
+    """u = z / |z|. The gradient is i u Im(g / z), and 0 at the origin."""
+
+    op = "sgn"
+
+
+class Polar(Pointwise):
+    """r exp(iθ). With t = g exp(-iθ), the gradients are Re t and r Im t."""
+
+    op = "polar"
+
+
+class Hypot(Pointwise):
+    """`Abs` of x + iy."""
+
+    op = "hypot"
+
+
+class Atan2(Pointwise):
+    """`Angle` of x + iy."""
+
+    op = "atan2"
+
+
+class Maximum(Pointwise):
+    """The gradient goes to the larger operand, and half to each at a tie."""
+
+    op = "maximum"
+
+
+class Minimum(Pointwise):
+    """The gradient goes to the smaller operand, and half to each at a tie."""
+
+    op = "minimum"
+
+
+class FloorDivide(Pointwise):
+    """floor(x / y). Both gradients are 0."""
+
+    op = "floor_divide"
+
+
+class Remainder(Pointwise):
+    """x - y q. The gradients are g and -g conj q."""
+
+    op = "remainder"
+
+
+class Pow(Pointwise):
+    """x ** y. The gradients are g conj(y x ** (y - 1)) and g conj(x ** y log x)."""
+
+    op = "pow"
+
+
+class Exp(Pointwise):
+    """The gradient is g conj(exp x)."""
+
+    op = "exp"
+
+
+class Log(Pointwise):
+    """The gradient is g / conj x."""
+
+    op = "log"
+
+
+class Sqrt(Pointwise):
+    """The gradient is g / conj(2 sqrt x)."""
+
+    op = "sqrt"

@@ -52,7 +52,7 @@ def embed_diagonal(vector: Tensor, shape: layout.Shape, offset: int, padding: co
     shape = (*vector.shape[:-1], *shape)
     result = memory.allocate("diag", shape, layout.dense(shape), vector.dtype, vector.device)
     kernel = getattr(backend_for(vector.device), "embed_diagonal", None)
-    if kernel is not None and result.numel():
+    if kernel is not None and vector.numel():
         kernel(vector, result, offset, padding)
     else:  # on the CPU, page faults take nearly all the time
         result.fill_(padding).diagonal(offset, -2, -1).copy_(vector)

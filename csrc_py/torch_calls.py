@@ -71,7 +71,7 @@ BODIES: dict[Op, Body] = {
     polar.cis: polar.library_cis,
     elementary.exp: _if_floating(partial(library, "exp")),
     elementary.log: _if_floating(partial(library, "log")),
-    power.power: _if_floating(partial(library, "pow")),
+    power.power: lambda x, y: None if x.is_complex or x.dtype == torch.bool else library("pow", x, y),
     division.floor_divide: _floor_divide,
     division.remainder: _if_floating(division.library_remainder),
 }
@@ -88,7 +88,6 @@ _CALLS: dict[str, Callable[..., Tensor]] = {
     "bit_and": operator.and_,
     "bit_or": operator.or_,
     "bit_xor": operator.xor,
-    "shift_right": operator.rshift,
     "select": torch.where,
     "absolute": torch.abs,
     "floor": torch.floor,
@@ -113,7 +112,7 @@ def _steps(graph: Graph) -> tuple[list[tuple[Expr, list[Expr]]], list[tuple[Expr
 
 def _part(operand: Any, index: int, dtype: torch.dtype) -> Tensor:
     if not isinstance(operand, Tensor):
-        return torch.tensor((operand.real, operand.imag)[index], dtype=dtype, device=CPU)
+        return torch.full((), (operand.real, operand.imag)[index], dtype=dtype, device=CPU)
     if operand.is_complex():
         operand = torch.view_as_real(operand.resolve_conj())[..., index]
     return operand.to(dtype)
@@ -125,8 +124,8 @@ def evaluate(call: Call, operands: Sequence[Any]) -> list[Tensor]:
     values: dict[Expr, Tensor] = {}
     for expr, dying in steps:
         args = [values[arg] for arg in expr.args]
-        if expr.op is core.CONSTANT:
-            values[expr] = torch.tensor(expr.attr, dtype=expr.dtype, device=CPU)
+        if expr.op is core.CONSTANT:  # times 1, as the JIT tracer takes no bool here
+            values[expr] = torch.full((), expr.attr * 1, dtype=expr.dtype, device=CPU)
         elif expr.op is core.CONVERT:
             values[expr] = args[0].to(expr.dtype)
         elif expr.op is primitives.LIBRARY:

@@ -178,6 +178,7 @@ def run_onnx(function, operands, how):
 @pytest.mark.parametrize("how", ["module", "exported"])
 def test_onnx(family, how):
     ops = [op for op in OPS if family in op.families]
+    ops = [op for op in ops if family != "c" or "diag" not in op.name]  # torch exports no complex diagonal either
 
     def every_op(a, b):
         operands = (torch.complex(a, b), torch.complex(b, a * a)) if family == "c" else (a, b)

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from csrc_py.call import CPU
-from csrc_py.cuda.launch import launch, words
+from csrc_py.cuda.launch import ADDRESS, launch, words
 
 BLOCK = 2048
 _WORDS = {1: tl.int8, 2: tl.int16, 4: tl.int32, 8: tl.int64}
@@ -14,8 +14,8 @@ _WORDS = {1: tl.int8, 2: tl.int16, 4: tl.int32, 8: tl.int64}
 
 @triton.jit(do_not_specialize=["offset", "first", "second"])
 def _embed(  # type: ignore[no-untyped-def]
-    source: tl.int64,
-    result: tl.int64,
+    source: ADDRESS,
+    result: ADDRESS,
     rows,
     columns,
     length,
@@ -33,9 +33,9 @@ def _embed(  # type: ignore[no-untyped-def]
     live, part = word < columns * PARTS, word % PARTS
     cell = batch * length + row + tl.minimum(offset, 0)
     padding = tl.where(part == 0, tl.cast(first, WORD), tl.cast(second, WORD))
-    vector = tl.cast(source, tl.int64).to(tl.pointer_type(WORD))
+    vector = tl.cast(source, tl.pointer_type(WORD))
     value = tl.load(vector + cell * PARTS + part, mask=live & (word // PARTS == row + offset), other=padding)
-    tl.store(tl.cast(result, tl.int64).to(tl.pointer_type(WORD)) + line * columns * PARTS + word, value, mask=live)
+    tl.store(tl.cast(result, tl.pointer_type(WORD)) + line * columns * PARTS + word, value, mask=live)
 
 
 def embed_diagonal(vector: Tensor, result: Tensor, offset: int, padding: complex) -> None:

@@ -5,7 +5,11 @@ import struct
 from typing import Any
 
 import torch
+import triton.language as tl
 from torch import Tensor
+
+# Triton takes no complex tensors, so addresses go as integers. With this annotation it still tracks their alignment.
+ADDRESS = tl.pointer_type(tl.int8)
 
 
 def words(value: Tensor | complex) -> list[int]:

@@ -15,18 +15,18 @@ from csrc_py.cuda.pointwise_kernel import OPTIONS, Source, Target, pointwise_ker
 from csrc_py.formulas.storage import computed_as
 from csrc_py.layout import Dim
 
-TILE = 1024  # elements: eight for each of a program's 128 threads
-SIDE = 32  # of a square tile
+THREADS = 128  # per program: Triton's default
+SIDE = 32  # the width of a tile that spans two loops
 
 
-def _tiling(dims: list[Dim], summed: list[int]) -> tuple[int, int, int]:
+def _tiling(dims: list[Dim], summed: list[int], tile: int) -> tuple[int, int, int]:
     """The loop that a tile spans beside the innermost, and the tile's width and height."""
     reduced = [axis for axis in range(1, len(dims)) for k in summed if dims[0].strides[k] and not dims[axis].strides[k]]
     second = max(reduced, key=lambda axis: dims[axis].size) if reduced else layout.crosswise(dims)
     rows = next_power_of_2(dims[second or 1].size)
-    width = min(next_power_of_2(dims[0].size), TILE // min(rows, SIDE) if second else TILE)
+    width = min(next_power_of_2(dims[0].size), max(SIDE, tile // rows) if second else tile)
     # Few shapes, so that changing sizes seldom compile: a single row, or else a full tile.
-    return (1, TILE, 1) if len(dims) == 2 and rows == 1 else (second or 1, width, TILE // width)
+    return (1, tile, 1) if len(dims) == 2 and rows == 1 else (second or 1, width, tile // width)
 
 
 class PointwisePlan(Plan):
@@ -39,7 +39,10 @@ class PointwisePlan(Plan):
         dims = call.loops([*(call.operands[index] for index in self.tensors), *written])
         dims += [Dim(1, (0,) * len(dims[0].strides))] * (len(dims) == 1)
         first = len(self.tensors)
-        second, width, height = _tiling(dims, [first + k for k, o in enumerate(written) if o.summed])
+        # A thread takes just enough elements for 16-byte accesses. With more, the long formulas spill registers.
+        narrowest = min(o.dtype.itemsize for o in (*(call.operands[index] for index in self.tensors), *written))
+        summed = [first + k for k, o in enumerate(written) if o.summed]
+        second, width, height = _tiling(dims, summed, THREADS * max(2, 16 // narrowest))
         order = [0, second, *(axis for axis in range(1, len(dims)) if axis != second)]
         tiles = [cdiv(dim.size, {0: width, second: height}.get(axis, 1)) for axis, dim in enumerate(dims)]
         strides = [[dim.strides[k] for dim in dims] for k in range(first + len(written))]

@@ -16,6 +16,7 @@ from triton.language.extra import libdevice
 
 from csrc_py.call import kernel_graph
 from csrc_py.cuda.arithmetic import BODIES, Arithmetic, from_bits, indent, spread, type_name
+from csrc_py.cuda.launch import ADDRESS
 from csrc_py.formulas.storage import stored_as
 from csrc_py.graph import ELEMENT, NUMBER, Expr, walk
 from csrc_py.program import Graph
@@ -102,7 +103,7 @@ def _source(graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ..
         head += [f"tile_{index} = rest % tl.cdiv(n{loop}, {size})", f"rest = rest // tl.cdiv(n{loop}, {size})"]
         head += [f"{index}0 = tile_{index} * {size}"]
     head += ["x = (x0 + tl.arange(0, X))[None, :]", "y = (y0 + tl.arange(0, Y))[:, None]"]
-    head += [f"t{k} = tl.cast(p{k}, tl.int64).to(tl.pointer_type({type_name(d)}))" for k, d in enumerate(pointed)]
+    head += [f"t{k} = tl.cast(p{k}, tl.pointer_type({type_name(d)}))" for k, d in enumerate(pointed)]
     parts = [len(names) for _, names, _ in loads] + [len(parts) for parts in results]
     for loop in range(2, rank):
         head += [f"t{k} += rest % n{loop} * s{k}_{loop} * {count}" for k, count in enumerate(parts)]
@@ -120,7 +121,7 @@ def _source(graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ..
 
     arguments = [f"n{loop}" for loop in range(rank)]
     arguments += [f"s{k}_{loop}" for k in range(len(pointed)) for loop in range(rank)]
-    arguments += [f"{name}: tl.int64" for name in (*(f"p{k}" for k in range(len(pointed))), *values)]
+    arguments += [f"p{k}: ADDRESS" for k in range(len(pointed))] + [f"{name}: tl.int64" for name in values]
     # Without a mask, whole tiles get 16-byte accesses whatever the tensor's length.
     body = [*head, "if (x0 + X <= n0) & (y0 + Y <= n1):", *tile(False), "else:", *tile(True)]
     signature = f"def pointwise({', '.join(arguments)}, X: tl.constexpr, Y: tl.constexpr):"
@@ -133,6 +134,6 @@ def pointwise_kernel(graph: Graph, sources: tuple[Source, ...], targets: tuple[T
     source, values = _source(graph, sources, targets, rank)
     filename = f"<torch_phi {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)  # Triton reads it
-    namespace = {"__name__": __name__, "tl": tl, "libdevice": libdevice}
+    namespace = {"__name__": __name__, "tl": tl, "libdevice": libdevice, "ADDRESS": ADDRESS}
     exec(compile(source, filename, "exec"), namespace)
     return triton.jit(namespace["pointwise"], do_not_specialize=values)

@@ -1,0 +1,91 @@
+"""What torch_phi/_private.py assumes of torch, so that a new release fails here and by name."""
+
+import inspect
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.testing._internal.two_tensor import TwoTensor
+
+from torch_phi import _private
+
+x = torch.ones(2)
+
+
+def observed(probe, wrapper):
+    seen = []
+    wrapper(lambda x: seen.append(probe()) or x * 2)
+    return seen[0]
+
+
+def inside(context):
+    def wrapper(function):
+        with context():
+            function(x)
+
+    return wrapper
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "probe, wrapper",
+    [
+        (_private.intercepted, lambda f: torch.vmap(f)(x)),
+        (_private.intercepted, lambda f: torch.jit.trace(f, x)),
+        (_private.intercepted, inside(forward_ad.dual_level)),
+        (_private.intercepted, inside(lambda: FakeTensorMode(allow_non_fake_inputs=True))),
+        (_private.profiling, inside(torch.profiler.profile)),
+        (_private.any_autocast, inside(lambda: torch.autocast("cpu"))),
+        (_private.torch_function_modes, inside(lambda: torch.device("cpu"))),
+        (lambda: _private.in_mode(torch.overrides.TorchFunctionMode), inside(lambda: torch.device("cpu"))),
+    ],
+)
+def test_each_probe_sees_its_setting(probe, wrapper):
+    assert observed(probe, wrapper)
+    assert not probe()
+
+
+def test_torch_function_modes_can_be_suspended():
+    with torch.device("meta"), _private.without_torch_function():
+        assert torch.ones(1).is_cpu
+
+
+def test_wrapper_subclasses_are_told_from_tracing_ones():
+    assert _private.wraps_tensors(TwoTensor(x, x))
+    assert not any(map(_private.wraps_tensors, (x, torch.nn.Parameter(x), FakeTensorMode().from_tensor(x))))
+
+
+class View(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x[:])
+    backward = staticmethod(lambda ctx, grad: grad)
+
+
+def test_a_recorded_view_can_be_made_writable():
+    source = torch.ones(2, requires_grad=True) * 1
+    with pytest.raises(RuntimeError, match="custom Function"):
+        _private.recorder(View)(source).mul_(2)
+    _private.allow_writes(_private.recorder(View)(source), source).mul_(2)
+    assert source.tolist() == [2, 2]
+
+
+def test_calls_below_autograd_are_not_recorded():
+    assert _private.below_autograd(torch.sin)(torch.ones(1, requires_grad=True)).grad_fn is None
+
+
+def test_the_old_vmap_is_opened_level_by_level():
+    def rule(size, tensors, batched):
+        assert (size, batched) == (3, [True, False])
+        return [tensors[0] + tensors[1]]
+
+    batched = torch._vmap_internals._vmap(lambda row: _private.old_vmap([row, x], rule)[0])
+    assert batched(torch.zeros(3, 2)).tolist() == [[1, 1]] * 3
+
+
+def test_the_mark_of_a_constant_is_torchs():
+    assert vars(_private.constant_when_compiled(lambda: 0)) == vars(torch.compiler.assume_constant_result(lambda: 0))
+
+
+def test_checkpoints_take_their_function_second():
+    names = [list(inspect.signature(getattr(owner, name)).parameters)[1] for owner, name, _ in _private.checkpoint_entries()]
+    assert names == ["recompute_fn", "run_function"]

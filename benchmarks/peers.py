@@ -118,10 +118,12 @@ def paddle_eager(case: Case, operands: list) -> Call:
 
     others = {"permute_copy": lambda x, perm: paddle.transpose(x, perm).contiguous()}
     function = (chains(paddle, paddle.sgn, paddle.polar) | others).get(case.op) or getattr(paddle, case.op)
-    values = [paddle.to_tensor(x.numpy(), stop_gradient=not case.backward) if torch.is_tensor(x) else x for x in operands]
+    values = [
+        paddle.to_tensor(x.numpy(), stop_gradient=not case.backward) if torch.is_tensor(x) else x for x in operands
+    ]
     if not case.backward:
         return lambda: [function(*values)]
-    leaves, grad = [x for x in values if paddle.is_tensor(x)], paddle.to_tensor(upstream(case, operands).numpy())
+    leaves, grad = ([x for x in values if paddle.is_tensor(x)], paddle.to_tensor(upstream(case, operands).numpy()))
     return lambda: [result := function(*values), *paddle.grad(result, leaves, grad)]
 
 

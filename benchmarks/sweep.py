@@ -110,7 +110,9 @@ def main() -> None:
             rows.append(dataclasses.asdict(case) | {name: f"{time * 1e6:.4g}" for name, time in times.items()})
     if args.save:
         with args.save.open("w", newline="") as file:
-            writer = csv.DictWriter(file, [field.name for field in dataclasses.fields(Case)] + COLUMNS, lineterminator="\n")
+            writer = csv.DictWriter(
+                file, [field.name for field in dataclasses.fields(Case)] + COLUMNS, lineterminator="\n"
+            )
             writer.writeheader()
             writer.writerows(rows)
 

@@ -1,6 +1,5 @@
 """Time several calls side by side."""
 
-import statistics
 import time
 from collections.abc import Callable
 
@@ -23,7 +22,7 @@ def _seconds(call: Callable, repeats: int, device: str) -> float:
 
 
 def side_by_side(calls: dict[str, Callable], device: str = "cpu", rounds: int = 5) -> dict[str, float]:
-    """Each call's median time in seconds. They take turns, each turn lasting at least 20 ms after a warm-up."""
+    """Each call's time in seconds, from its best turn. A turn is a warm-up, then the mean over 20 ms or one call."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -32,4 +31,4 @@ def side_by_side(calls: dict[str, Callable], device: str = "cpu", rounds: int = 
                 repeats = max(1, int(0.02 / once))
                 once = _seconds(call, max(1, int(0.02 / _seconds(call, repeats // 2 + 1, device))), device)
             samples[name].append(once)
-    return {name: statistics.median(times) for name, times in samples.items()}
+    return {name: min(times) for name, times in samples.items()}

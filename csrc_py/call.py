@@ -78,7 +78,9 @@ class Call:
     def in_loop_order(self, output: Output) -> list[int]:
         """Gapless strides for a summed result, with its axes in the order in which a kernel visits them."""
         missing = len(self.shape) - len(output.shape)
-        return layout.dense(output.shape, [axis - missing for axis in layout.by_stride(self.strides) if axis >= missing])
+        return layout.dense(
+            output.shape, [axis - missing for axis in layout.by_stride(self.strides) if axis >= missing]
+        )
 
     def loops(self, tensors: Sequence[Operand | Output]) -> list[layout.Dim]:
         """The merged loops that visit these tensors in the order of the results' memory."""
@@ -91,6 +93,8 @@ class Call:
 
 class Plan(ABC):
     """A back end's way to make one call."""
+
+    kinds = ""  # a plan takes numbers as they are, so it needs no string that marks them
 
     def __init__(self, call: Call) -> None:
         self.call, self.graph = call, call.graph

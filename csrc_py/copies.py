@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from csrc_py import layout, memory
-from csrc_py.call import Call, Operand
+from csrc_py.call import CPU, Call, Operand
 from csrc_py.plan import backend_for, describe, plan_call
 from csrc_py.program import SINGLE
 from csrc_py.promotion import TENSOR
@@ -25,7 +25,7 @@ def permuted_copy(x: Tensor, perm: tuple[int, ...]) -> Tensor:
 def _copier(fields: tuple[Any, ...], perm: tuple[int, ...], threads: int) -> Callable[[Tensor], Tensor]:
     source = Operand(*fields)
     shape, strides = (tuple(values[axis] for axis in perm) for values in (source.shape, source.strides))
-    dtype, device, lazy = source.dtype, source.device, source.conj or source.neg
+    dtype, device, lazy = source.dtype, source.device or CPU, source.conj or source.neg
     backend = backend_for(device)
     if backend is None or 0 in shape:
         return lambda x: x.permute(perm).clone(memory_format=torch.contiguous_format)
@@ -35,9 +35,10 @@ def _copier(fields: tuple[Any, ...], perm: tuple[int, ...], threads: int) -> Cal
     if tiled is None:
         source = source._replace(dtype=dtype if lazy else _BY_SIZE[dtype.itemsize], shape=shape, strides=strides)
         stream = plan_call(Call(SINGLE["clone"], [source], TENSOR, torch.float32, dense), threads)
+    allocate = memory.allocator("permute_copy", shape, dense, dtype, device)
 
     def copy(x: Tensor) -> Tensor:
-        result = memory.allocate("permute_copy", shape, dense, dtype, device)
+        result = allocate()
         if tiled is None:
             stream([x], result)
         else:

@@ -2,7 +2,9 @@
 
 import ctypes
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
 
 import torch
 from torch import Tensor
@@ -23,8 +25,19 @@ def advise(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def allocate(name: str, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+def allocate(
+    name: str, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
     try:
         return advise(torch.empty_strided(shape, strides, dtype=dtype, device=device))
     except RuntimeError as error:
         raise type(error)(f"{name}: cannot allocate a result of shape {tuple(shape)}: {error}") from None
+
+
+def allocator(
+    name: str, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Callable[[], Tensor]:
+    """`allocate` for repeated use. A small tensor needs neither the advice nor the message, so it skips their cost."""
+    if prod(shape) * dtype.itemsize < LARGE:
+        return partial(torch.empty_strided, tuple(shape), tuple(strides), dtype=dtype, device=device)
+    return partial(allocate, name, shape, strides, dtype, device)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from csrc_py.formulas import division, elementary, order, polar, power, primitives, storage
+from csrc_py.formulas import chains, division, elementary, order, polar, power, primitives, storage
 from csrc_py.graph import Expr
 from csrc_py.promotion import KINDS, NUMBER, SCALAR, complex_of, family, promote
 
@@ -32,6 +32,7 @@ class Pointwise:
     rounds: bool = False  # operands are rounded to a 16-bit result dtype first, as the op has jumps
     widens: bool = False  # a 16-bit float becomes float32
     same_dtype: bool = False
+    real_parameter: bool = False  # the last operand cannot be complex
     conditions: int = 0  # leading bool operands, which stay out of promotion
 
     def __call__(self, name: str, operands: list[Value], default: torch.dtype) -> Value:
@@ -40,6 +41,8 @@ class Pointwise:
             raise RuntimeError(f"{name}: the condition must be a bool tensor, got {conditions[0].dtype}")
         if self.same_dtype and values[0].dtype != values[1].dtype:
             raise RuntimeError(f"{name}: expected one dtype, got {values[0].dtype} and {values[1].dtype}")
+        if self.real_parameter and values[-1].dtype.is_complex:
+            raise RuntimeError(f"{name}: the second argument must be real, got {values[-1].dtype}")
         common = promote(((value.dtype, value.kind) for value in values), default)
         if self.floats and family(common) in "bi":
             common = default
@@ -79,6 +82,8 @@ POINTWISE = {
     "exp": Pointwise(elementary.exp, floats=True),
     "log": Pointwise(elementary.log, floats=True),
     "sqrt": Pointwise(elementary.sqrt, floats=True),
+    "compress": Pointwise(chains.compress, 2, floats=True, mixed=True, real_parameter=True),
+    "modrelu": Pointwise(chains.modrelu, 2, floats=True, mixed=True, real_parameter=True),
     # The rest appear only inside fused chains and copies.
     "clone": Pointwise(lambda x: x),
     "autocast": Pointwise(lambda x: x, widens=True),

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_default_dtype, get_num_threads
 
 from csrc_py import torch_calls
 from csrc_py.call import Call, Operand, Plan
@@ -28,7 +28,10 @@ def kinds_of(operands: Sequence[Any]) -> str:
 
 def plan(program: str, operands: Sequence[Any], kinds: str | None = None, strides: Shape | None = None) -> Plan:
     """The plan for plain tensors and Python numbers. `kinds` overrides the operands' say in promotion."""
-    return _plan(program, kinds, strides, torch.get_default_dtype(), torch.get_num_threads(), *map(describe, operands))
+    key = [program, kinds, strides, get_default_dtype(), get_num_threads()]
+    for x in operands:
+        key.append(describe(x))
+    return _plan(*key)
 
 
 @lru_cache(maxsize=2048)

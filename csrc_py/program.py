@@ -153,10 +153,10 @@ def trace(text: str, signature: Signature, default: torch.dtype) -> Graph:
 
 
 @lru_cache(maxsize=1024)
-def unread_by_backward(forward: Graph, wanted: tuple[bool, ...]) -> tuple[int, ...]:
-    """The tensor operands whose values the gradients marked in `wanted` do not depend on."""
+def unsaved(forward: Graph, wanted: tuple[bool, ...]) -> tuple[int, ...]:
+    """The operands that are numbers, or whose values the gradients marked in `wanted` do not depend on."""
     given = tuple(promotion.family(result.dtype) in "fc" for result in forward.results)
     signature = [(value.dtype, value.kind) for value in forward.inputs]
     signature += [(result.dtype, promotion.TENSOR) for result in compress(forward.results, given)]
     reads = trace(vjp(forward.program.text, wanted, given), tuple(signature), forward.default).reads
-    return tuple(i for i, value in enumerate(forward.inputs) if i not in reads and value.kind != promotion.NUMBER)
+    return tuple(i for i, value in enumerate(forward.inputs) if i not in reads or value.kind == promotion.NUMBER)

@@ -71,7 +71,9 @@ def spread(rng, count, dtype, is_complex):
     info = np.finfo(dtype)
     exponents = rng.integers(info.minexp - info.nmant, info.maxexp, count)
     edges = rng.choice([info.minexp - 3, info.minexp, info.maxexp - 1, info.minexp // 2, info.maxexp // 2], count)
-    exponents = np.choose(rng.choice(4, count, p=[0.4, 0.3, 0.15, 0.15]), [exponents, rng.integers(-4, 4, count), edges, 0])
+    exponents = np.choose(
+        rng.choice(4, count, p=[0.4, 0.3, 0.15, 0.15]), [exponents, rng.integers(-4, 4, count), edges, 0]
+    )
 
     def floats(exponents):
         exponents = exponents.clip(info.minexp - info.nmant, info.maxexp - 1)
@@ -99,13 +101,17 @@ def inputs(case, dtype, count):
         operands[0] = x.abs()
     if case.name == "pow":
         wide = x.to(torch.complex128 if case.complex else torch.float64)
-        y = logarithm / (wide.log() * torch.from_numpy(np.exp(1j * rng.normal(size=count))) if case.complex else wide.abs().log())
+        y = logarithm / (
+            wide.log() * torch.from_numpy(np.exp(1j * rng.normal(size=count))) if case.complex else wide.abs().log()
+        )
         y = torch.where(y.isfinite() & (y.abs() < 1e30), y, 1.5).to(x.dtype)
         y = torch.where(useful | (operands[1].abs() > 1), y, operands[1])
         if not case.complex:  # a negative base needs a whole exponent
             operands[0], y = torch.where(useful, x.abs(), x), torch.where(useful | (x > 0), y, y.round())
         operands[1] = y
-    return operands, spread(rng, count, dtype, case.name == "polar" or (case.complex and case.name not in ("abs", "angle")))
+    return operands, spread(
+        rng, count, dtype, case.name == "polar" or (case.complex and case.name not in ("abs", "angle"))
+    )
 
 
 def _error(actual, exact, info, in_ulp):

@@ -93,7 +93,15 @@ OPS = [
     Op("diag", "bifc", 1, False, False, lambda x: phi.diag(x, 1), lambda x: torch.diag(x, 1)),
     Op("diag_embed", "bifc", 1, False, False, lambda x: phi.diag(x[0], -1, 1), _padded),
     Op("compress", "c", 1, False, False, lambda z: phi.compress(z, 0.3), lambda z: z * z.abs() ** -0.7),
-    Op("modrelu", "c", 2, False, False, lambda z, b: phi.modrelu(z, b.real), lambda z, b: (z.abs() + b.real).relu() * z.sgn()),
+    Op(
+        "modrelu",
+        "c",
+        2,
+        False,
+        False,
+        lambda z, b: phi.modrelu(z, b.real),
+        lambda z, b: (z.abs() + b.real).relu() * z.sgn(),
+    ),
 ]
 POINTWISE = [op for op in OPS if op.pointwise]
 BY_NAME = {op.name: op for op in OPS}

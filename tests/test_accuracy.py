@@ -46,7 +46,9 @@ def test_pow_with_a_python_exponent(y, is_complex, dtype, device):
 def test_real_division_against_fractions(dtype, device):
     rng, bits = np.random.default_rng(2), np.finfo(dtype).nmant + 1
     x, y = spread(rng, 3000, dtype, False), spread(rng, 3000, dtype, False)
-    multiples = y * torch.from_numpy(np.round(rng.normal(size=3000) * 2.0 ** rng.integers(0, bits + 1, 3000))).to(y.dtype)
+    multiples = y * torch.from_numpy(np.round(rng.normal(size=3000) * 2.0 ** rng.integers(0, bits + 1, 3000))).to(
+        y.dtype
+    )
     x = torch.where((torch.arange(3000) % 2 == 0) & multiples.isfinite(), multiples, x)
     remainders, quotients = (f(x.to(device), y.to(device)).tolist() for f in (phi.remainder, phi.floor_divide))
     for a, b, r, q in zip(x.tolist(), y.tolist(), remainders, quotients, strict=True):
@@ -68,7 +70,10 @@ def test_integer_ops_against_python(dtype, device):
     near = [2**k + d for k in (0, 1, 3, 6, 7, 15, 24, 31, 52, 53, 62) for d in (-1, 0, 1)]
     values = sorted({v for n in (*near, info.min, info.max) for v in (n, -n) if info.min <= v <= info.max})
     divisors = [v for v in values if v]
-    x, y = torch.tensor(values, dtype=dtype, device=device)[:, None], torch.tensor(divisors, dtype=dtype, device=device)
+    x, y = (
+        torch.tensor(values, dtype=dtype, device=device)[:, None],
+        torch.tensor(divisors, dtype=dtype, device=device),
+    )
     assert phi.floor_divide(x, y).tolist() == [[wrap(a // b, dtype) for b in divisors] for a in values]
     assert phi.remainder(x, y).tolist() == [[a % b for b in divisors] for a in values]
 
@@ -114,7 +119,9 @@ def test_complex_remainder_is_finite_and_small_for_any_operands(dtype, device):
 def test_16_bit_floats_compute_in_float32_and_round_once(op, dtype, device):
     operands = op.operands(dtype, [(300,), (300,)], device)
     wide = [x.to(torch.complex64 if dtype.is_complex else torch.float32) for x in operands]
-    pairs = zip(with_gradients(op.ours, *operands, upstream=0.75), with_gradients(op.ours, *wide, upstream=0.75), strict=True)
+    pairs = zip(
+        with_gradients(op.ours, *operands, upstream=0.75), with_gradients(op.ours, *wide, upstream=0.75), strict=True
+    )
     for narrow, exact in pairs:
         assert narrow.dtype.to_real() == dtype.to_real() or (dtype, narrow.dtype) == (torch.bfloat16, torch.complex64)
         assert_identical(narrow, exact.to(narrow.dtype))

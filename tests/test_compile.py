@@ -100,7 +100,7 @@ def test_other_interfaces_compile():
     def function(z, n, out):
         phi.angle(z, out=out)
         grads = phi.grad.abs_grad(z, out), phi.grad.angle_grad(z, out), phi.grad.transpose_grad(z, [1, 0])
-        return phi.pow(n, 2), phi.remainder(7, n), phi.floor_divide(n, True), phi.pow(z, 1j), phi.diag(n, 1, 3), grads
+        return (phi.pow(n, 2), phi.remainder(7, n), phi.floor_divide(n, True), phi.pow(z, 1j), phi.diag(n, 1, 3), grads)
 
     operands = torch.randn(3, 2, dtype=torch.complex64), torch.arange(1, 4), torch.empty(3, 2)
     assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(*operands), function(*operands))
@@ -198,7 +198,9 @@ def test_the_torchscript_tracer_and_its_onnx_exporter():
 
     operands = torch.randn(3, 3), torch.rand(3)
     assert_close(run_onnx(function, operands, "torchscript")[0], function(*operands))
-    assert_identical(torch.jit.trace(function, operands)(operands[0].T, operands[1]), function(operands[0].T, operands[1]))
+    assert_identical(
+        torch.jit.trace(function, operands)(operands[0].T, operands[1]), function(operands[0].T, operands[1])
+    )
 
 
 def test_fx_records_our_functions():

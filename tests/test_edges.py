@@ -129,7 +129,9 @@ ROWS = [
 
 
 def tensor(value, device="cpu"):
-    return torch.full((19,), value, dtype=torch.complex64 if isinstance(value, complex) else torch.float32, device=device)
+    return torch.full(
+        (19,), value, dtype=torch.complex64 if isinstance(value, complex) else torch.float32, device=device
+    )
 
 
 def assert_row(results, expected):
@@ -181,7 +183,7 @@ def test_real_special_values_follow_annex_f(name, dtype, device):
 @pytest.mark.parametrize("exponent", [*SPECIAL, 4.0])
 def test_a_python_exponent_acts_as_a_tensor_one(exponent, device):
     x = torch.tensor(SPECIAL, device=device)
-    ours, expected = with_gradients(phi.pow, x, exponent), with_gradients(phi.pow, x, torch.full_like(x, exponent))
+    ours, expected = (with_gradients(phi.pow, x, exponent), with_gradients(phi.pow, x, torch.full_like(x, exponent)))
     assert_like_c99(ours[0], expected[0].cpu())
     torch.testing.assert_close(ours[1], expected[1], equal_nan=True)
 
@@ -235,7 +237,9 @@ def test_python_numbers_keep_their_precision(device):
 
 def test_second_gradients(device):
     def second(function, x, g, ddx):
-        x, g, ddx = (torch.tensor(v, dtype=torch.tensor(v).dtype, device=device, requires_grad=True) for v in (x, g, ddx))
+        x, g, ddx = (
+            torch.tensor(v, dtype=torch.tensor(v).dtype, device=device, requires_grad=True) for v in (x, g, ddx)
+        )
         return torch.autograd.grad(torch.autograd.grad(function(x), x, g, create_graph=True), (x, g), ddx)
 
     assert_row(second(phi.abs, 3 + 4j, 2.0, 1 + 2j), [-0.128 + 0.096j, 2.2])
@@ -247,7 +251,9 @@ def test_second_gradients(device):
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)
-@pytest.mark.parametrize("function", [phi.abs, phi.angle, phi.sgn, lambda z: phi.compress(z, 0.3), lambda z: phi.modrelu(z, 1.0)])
+@pytest.mark.parametrize(
+    "function", [phi.abs, phi.angle, phi.sgn, lambda z: phi.compress(z, 0.3), lambda z: phi.modrelu(z, 1.0)]
+)
 def test_the_origin_selects_in_every_dtype(function, dtype, device):
     value, grad = with_gradients(function, torch.zeros(5, dtype=dtype, device=device), upstream=nan)
     assert value.tolist() == grad.tolist() == [0] * 5

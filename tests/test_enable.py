@@ -32,7 +32,9 @@ def test_functions_and_methods(op, dtype):
         assert_close(result, op.ours(*operands))
 
 
-@pytest.mark.parametrize("symbol, function", [(operator.pow, phi.pow), (operator.mod, phi.remainder), (operator.floordiv, phi.floor_divide)])
+@pytest.mark.parametrize(
+    "symbol, function", [(operator.pow, phi.pow), (operator.mod, phi.remainder), (operator.floordiv, phi.floor_divide)]
+)
 def test_operators(symbol, function):
     x = torch.rand(5).add(0.5).requires_grad_()
     for operands in ((x, x.flip(0)), (x, 0.7), (3, x), (x, np.float32(2))):

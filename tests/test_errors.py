@@ -22,6 +22,7 @@ BAD = [
     (lambda: phi.remainder(x, None), TypeError, "remainder.*NoneType"),
     (lambda: phi.remainder(x, 2**64), OverflowError, "remainder.*64 bits"),
     (lambda: phi.compress(z, [1]), TypeError, "compress.*'p'"),
+    (lambda: phi.modrelu(z, 1j), RuntimeError, "modrelu.*must be real"),
     (lambda: phi.abs(x.bool()), NotImplementedError, "abs.*bool"),
     (lambda: phi.imag(x), RuntimeError, "imag.*float32"),
     (lambda: phi.maximum(z, z), RuntimeError, "maximum.*complex64"),

@@ -115,7 +115,7 @@ def test_an_unused_result_sends_no_nan_back():
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.bfloat16, torch.float32])
 def test_dtypes_are_those_of_the_unfused_chain(dtype, device):
     def body(x, s):
-        return x * 2, x / 2, x + x, x * s, (x + 1) * 1.5, x == 1, torch.where(x > 0, 1, 0.5), x * x, (x * 1) // 2
+        return (x * 2, x / 2, x + x, x * s, (x + 1) * 1.5, x == 1, torch.where(x > 0, 1, 0.5), x * x, (x * 1) // 2)
 
     x, s = sample((4,), dtype).to(device), torch.tensor(2.0, dtype=torch.float64)
     assert_close(phi.fuse(body)(x, s), body(x, s))

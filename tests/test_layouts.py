@@ -6,10 +6,22 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from table import ALL_DTYPES, BY_NAME, COMPLEX, FLOATS, SINGLES, assert_identical, cases, sample, with_gradients, POINTWISE
+from table import (
+    ALL_DTYPES,
+    BY_NAME,
+    COMPLEX,
+    FLOATS,
+    POINTWISE,
+    SINGLES,
+    assert_identical,
+    cases,
+    sample,
+    with_gradients,
+)
 from torch.testing import assert_close
 
 import torch_phi as phi
+from csrc_py import copies, plan
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 5, 16, 17, 33, 70]), max_size=4).filter(lambda s: math.prod(s) < 5000)
 
@@ -48,8 +60,6 @@ def test_any_layout_gives_the_same_bits(name, dtype, shape, data, device):
 
 def tolerance(device):
     """Bit for bit in our kernels. Torch's own, which the torch_calls back end runs, differ in their last vector."""
-    from csrc_py import plan
-
     return {"rtol": 0, "atol": 0} if plan.backend_for(torch.device(device)) else {}
 
 
@@ -115,7 +125,9 @@ def test_neighbours_and_length_do_not_matter(op, dtype):
     for x in operands:
         x[1::8], x[3::8], x[5::8], x[7::8] = math.nan, 1e-42, 3e38, 0
     for stop in (1, 15, 67):
-        for actual, wanted in zip(with_gradients(op.ours, *(x[:stop] for x in operands), upstream=0.7), expected, strict=True):
+        for actual, wanted in zip(
+            with_gradients(op.ours, *(x[:stop] for x in operands), upstream=0.7), expected, strict=True
+        ):
             assert_identical(actual[::2], wanted[:stop:2])
 
 
@@ -142,11 +154,13 @@ TRANSPOSES = [
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64, torch.complex128])
 @pytest.mark.parametrize("shape, perm", TRANSPOSES, ids=str)
-def test_every_kind_of_tile_stays_inside_its_result(shape, perm, dtype, threads, monkeypatch):
+def test_every_kind_of_tile_stays_inside_its_result(shape, perm, dtype, threads, monkeypatch, request):
     x = torch.randint(256, (math.prod(shape) * dtype.itemsize,), dtype=torch.uint8).view(dtype).view(shape)
     guarded = torch.full((x.nbytes + 512,), 7, dtype=torch.uint8)
     inside = guarded[256:-256]
     monkeypatch.setattr(torch, "empty_strided", lambda size, *_, **__: inside.fill_(0).view(dtype).view(size))
+    request.addfinalizer(copies._copier.cache_clear)
+    copies._copier.cache_clear()
     for count in (1, 5):
         threads(count)
         assert phi.permute_copy(x, perm).data_ptr() == inside.data_ptr()

@@ -85,7 +85,13 @@ def test_diag_edges(device):
 
 @pytest.mark.parametrize(
     "dtype, padding",
-    [(torch.float64, 0.1), (torch.float64, 1e300), (torch.int64, 2**62 + 1), (torch.int32, -2.0), (torch.complex128, 0.1j)],
+    [
+        (torch.float64, 0.1),
+        (torch.float64, 1e300),
+        (torch.int64, 2**62 + 1),
+        (torch.int32, -2.0),
+        (torch.complex128, 0.1j),
+    ],
 )
 def test_padding_is_held_exactly(dtype, padding, device):
     assert phi.diag(torch.ones(2, dtype=dtype, device=device), padding_value=padding)[0, 1].item() == padding

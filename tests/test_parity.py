@@ -20,7 +20,9 @@ def test_values_and_gradients(op, dtype, device):
     result = op.ours(*operands)
     wide = [x.to(torch.complex128) if x.is_complex() else x for x in operands]  # torch's own complex64 error is larger
     assert result.dtype == op.torchs(*operands).dtype
-    assert_close(result, op.torchs(*wide), check_dtype=False, **{"rtol": 1e-5, "atol": 1e-6} if dtype == torch.complex64 else {})
+    assert_close(
+        result, op.torchs(*wide), check_dtype=False, **{"rtol": 1e-5, "atol": 1e-6} if dtype == torch.complex64 else {}
+    )
     if dtype in DOUBLES:
         assert_close(with_gradients(op.ours, *operands), with_gradients(op.torchs, *operands))
 
@@ -36,7 +38,9 @@ def test_gradcheck(op, dtype, device):
 def test_gradcheck_in_full_with_forward_mode_and_batches(op, dtype):
     operands = op.operands(dtype, [(2, 3), (2, 1)], grad=True)
     batched_tangents = op.name != "conj"  # gradcheck's own vmap cannot batch the tangent of torch's lazy view
-    assert gradcheck(op.ours, operands, check_forward_ad=True, check_batched_grad=True, check_batched_forward_grad=batched_tangents)
+    assert gradcheck(
+        op.ours, operands, check_forward_ad=True, check_batched_grad=True, check_batched_forward_grad=batched_tangents
+    )
     assert gradgradcheck(op.ours, operands, check_fwd_over_rev=True, check_batched_grad=True)
 
 
@@ -84,7 +88,17 @@ def test_promotion_is_torchs(name):
 
 
 @pytest.mark.parametrize("name", ["maximum", "remainder", "pow"])
-@pytest.mark.parametrize("dtypes", [(torch.int32, torch.float32), (torch.uint8, torch.int8), (torch.bool, torch.int64), (torch.float32, torch.float64), (torch.float16, torch.bfloat16), (torch.int64, torch.float16)])
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        (torch.int32, torch.float32),
+        (torch.uint8, torch.int8),
+        (torch.bool, torch.int64),
+        (torch.float32, torch.float64),
+        (torch.float16, torch.bfloat16),
+        (torch.int64, torch.float16),
+    ],
+)
 def test_mixed_dtypes(name, dtypes, device):
     x, y = (sample((33,), dtype, positive=True).to(device) for dtype in dtypes)
     for other in (y, y[0], y[0].cpu()):
@@ -98,7 +112,9 @@ def test_gradients_take_each_operands_dtype(device):
 
 @pytest.mark.parametrize("name", ["remainder", "floor_divide", "pow"])
 @pytest.mark.parametrize("dtype", [*FLOATS[2:], torch.int32])
-@pytest.mark.parametrize("number", [3, 2.5, True, np.float32(0.5), np.float64(1.25), np.int64(2), np.uint8(3)], ids=repr)
+@pytest.mark.parametrize(
+    "number", [3, 2.5, True, np.float32(0.5), np.float64(1.25), np.int64(2), np.uint8(3)], ids=repr
+)
 def test_numbers_on_either_side(name, dtype, number, device):
     x, plain = sample((20,), dtype, positive=True).to(device), np.asarray(number).item()
     assert_close(getattr(phi, name)(x, number), getattr(torch, name)(x, plain))
@@ -183,7 +199,8 @@ def test_each_pair_is_a_function(name, shape):
     function = getattr(phi.functions, name)
     op = BY_NAME[function.op]
     operands = op.operands(torch.complex64 if "c" in op.families else torch.float32, [shape, shape], grad=True)
-    result = function.apply(*operands, *[0, 1] * ("Transpose" in name))
+    arguments = {"Transpose": [0, 1], "TransposeCopy": [0, 1], "Compress": [0.3], "Modrelu": [0.3]}.get(name)
+    result = function.apply(operands[0], *arguments or operands[1:])
     assert issubclass(function, torch.autograd.Function)
     assert type(result.grad_fn) is type(op.ours(*operands).grad_fn) is function._backward_cls
 

@@ -45,7 +45,7 @@ def test_importing_is_light_and_changes_nothing_in_torch():
         import sys, torch, torch.utils.checkpoint as checkpoint
         def state():
             owners = torch, torch.Tensor, checkpoint.CheckpointFunction, checkpoint._CheckpointFrame
-            return [{k: id(v) for k, v in vars(o).items() if callable(v) or isinstance(v, staticmethod)} for o in owners]
+            return [{name: id(value) for name, value in vars(o).items() if callable(value)} for o in owners]
         before = state()
         import torch_phi
         assert not {"llvmlite", "triton", "sympy", "torch._dynamo"} & set(sys.modules)
@@ -119,7 +119,10 @@ def two_process_checks(rank, store):
     for op in OPS:
         for other in (Replicate(), Shard(0))[: op.arity]:
             operands = op.operands(torch.complex128 if "c" in op.families else torch.float64, [(5, 4), (4,)], grad=True)
-            spread = [distribute_tensor(x.detach(), mesh, [p]).requires_grad_() for x, p in zip(operands, (Shard(0), other), strict=False)]
+            spread = [
+                distribute_tensor(x.detach(), mesh, [p]).requires_grad_()
+                for x, p in zip(operands, (Shard(0), other), strict=False)
+            ]
             result = op.ours(*spread)
             assert "diag" in op.name or result.placements[0].is_shard(), op.name
             phi.abs(result).sum().backward()

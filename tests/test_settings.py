@@ -106,13 +106,19 @@ def test_models_pickle_and_deepcopy():
     model, z = Layer(), torch.randn(4, dtype=torch.complex64)
     expected = model(z)
     torch.save(model, buffer := io.BytesIO())
-    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)):
+    for twin in (
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        torch.load(io.BytesIO(buffer.getvalue()), weights_only=False),
+    ):
         assert_identical(twin(z), expected)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
-@pytest.mark.parametrize("function", [phi.abs, phi.sgn, phi.angle, phi.sqrt, phi.conj_physical, lambda x: phi.pow(x, 2)])
+@pytest.mark.parametrize(
+    "function", [phi.abs, phi.sgn, phi.angle, phi.sqrt, phi.conj_physical, lambda x: phi.pow(x, 2)]
+)
 def test_sparse(function, layout):
     z = torch.tensor([[0, 3e-20 + 4e-20j], [-1j, 0]])
     assert function(z.to_sparse(layout=layout)).layout == layout

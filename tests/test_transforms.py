@@ -16,8 +16,12 @@ def on_reals(function, operands):
     pieces = [torch.view_as_real(x) if x.is_complex() else x for x in operands]
 
     def flat(vector):
-        parts = [part.reshape(p.shape) for part, p in zip(vector.split([p.numel() for p in pieces]), pieces, strict=True)]
-        result = function(*(p[..., 0] + 1j * p[..., 1] if x.is_complex() else p for p, x in zip(parts, operands, strict=True)))
+        parts = [
+            part.reshape(p.shape) for part, p in zip(vector.split([p.numel() for p in pieces]), pieces, strict=True)
+        ]
+        result = function(
+            *(p[..., 0] + 1j * p[..., 1] if x.is_complex() else p for p, x in zip(parts, operands, strict=True))
+        )
         return (result.real + (result * 2j).real if result.is_complex() else result).flatten().sin()
 
     return flat, torch.cat([piece.flatten() for piece in pieces])
@@ -33,7 +37,9 @@ TRANSFORMS = {
     "vmap of grad": lambda f: lambda v: vmap(grad(lambda v: f(v).sum()))(torch.stack([v, v * 1.01])),
     "grad of vmap": lambda f: grad(lambda v: vmap(f, 1)(torch.stack([v, v * 1.01], 1)).sum()),
     "functionalize": functionalize,
-    "vectorized hessian": lambda f: lambda v: torch.autograd.functional.hessian(lambda v: f(v).sum(), v, vectorize=True),
+    "vectorized hessian": lambda f: (
+        lambda v: torch.autograd.functional.hessian(lambda v: f(v).sum(), v, vectorize=True)
+    ),
 }
 
 

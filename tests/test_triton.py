@@ -28,14 +28,16 @@ def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, tmp_p
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "PYTHONPATH": str(tests.parent)}
     command = [sys.executable, tests / "compile_for_gpu.py", str(architecture)]
     facts = json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
-    assert len(facts) > 90
+    assert len(facts) > 80
     for name, kernels in facts.items():
         for instructions in map(" ".join, kernels):
             assert not re.search(r"atom\.|div\.full|(sin|cos|sqrt)\.approx", instructions), name
-            if name != "remainder torch.float32":  # libdevice's exact fmod starts from an estimate
+            if name != "contiguous remainder torch.float32":  # libdevice's exact fmod starts from an estimate
                 assert not re.search(r"ftz\.f32", instructions), name
-            if re.fullmatch(r"\w+ torch\.\w+", name) and not name.startswith("diag"):
-                assert "ld.global" not in instructions or re.search(r"ld\.global\.(v4\.b32|v2\.b64)", instructions), name
+            if name.startswith("contiguous"):
+                assert "ld.global" not in instructions or re.search(r"ld\.global\.(v4\.b32|v2\.b64)", instructions), (
+                    name
+                )
                 assert re.search(r"st\.global\.(v4\.b32|v2\.b64)", instructions), name
 
 

@@ -2,7 +2,6 @@
 
 from torch_phi import _library as _library
 from torch_phi import functions, grad
-from torch_phi._chains import compress, modrelu
 from torch_phi._enable import enable
 from torch_phi._fuse import fuse
 from torch_phi._layout import conj, diag, imag, permute, permute_copy, real, transpose, transpose_copy
@@ -11,6 +10,7 @@ from torch_phi._pointwise import (
     angle,
     atan2,
     complex,
+    compress,
     conj_physical,
     elementwise_pow,
     exp,
@@ -20,6 +20,7 @@ from torch_phi._pointwise import (
     log,
     maximum,
     minimum,
+    modrelu,
     polar,
     pow,
     real_to_complex,

@@ -42,9 +42,10 @@ def operand(name: str, argument: str, x: Any, beside: Any = None) -> Any:
         if not 0 < x < 2**64:
             raise OverflowError(f"{name}(): argument '{argument}' does not fit in 64 bits")
         return float(x) if isinstance(beside, Tensor) and inexact(beside.dtype) else x - 2**64
-    for kind, builtin in ((np.bool_, bool), (numbers.Real, float), (numbers.Complex, complex)):
-        if isinstance(x, kind):
-            return builtin(x)  # type: ignore[call-arg]
+    if isinstance(x, np.bool_):
+        return bool(x)
+    if isinstance(x, numbers.Complex):
+        return float(x) if isinstance(x, numbers.Real) else complex(x)
     raise TypeError(f"{name}(): argument '{argument}' must be a Tensor or a number, not {type(x).__name__}")
 
 

@@ -58,10 +58,9 @@ def _distributed(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]
         ]
 
     def local(x: Any) -> Any:
-        if isinstance(x, Tensor) and not _is_distributed(x):
-            x = DTensor.from_local(x, mesh)
         if not isinstance(x, Tensor):
             return x
+        x = x if isinstance(x, DTensor) else DTensor.from_local(x, mesh)
         x = x.redistribute(mesh, placements(x.shape, Replicate()))
         return x.to_local(grad_placements=placements(x.shape, Partial()))
 
@@ -73,7 +72,7 @@ def _distributed(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]
 
 
 def _jagged(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
-    first = next(x for x in operands if isinstance(x, Tensor) and x.is_nested)
+    first: Any = next(x for x in operands if isinstance(x, Tensor) and x.is_nested)
     ragged = next(axis for axis, size in enumerate(first.shape) if isinstance(size, torch.SymInt) and axis)
 
     def values(x: Any) -> Any:

@@ -9,9 +9,9 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 import torch_phi
-from csrc_py.call import CPU, Call, Operand, Plan
+from csrc_py.call import CPU, Call, Operand
 from csrc_py.plan import kinds_of, plan
-from csrc_py.program import jvp, unread_by_backward, vjp
+from csrc_py.program import jvp, unsaved, vjp
 from csrc_py.promotion import NUMBER, NUMBER_DTYPES, TENSOR
 from csrc_py.torch_calls import evaluate as torch_calls
 from torch_phi import _containers, _private
@@ -118,38 +118,47 @@ class Pointwise(Function):
     def forward(ctx: Any, planned: Any, *operands: Any) -> tuple[Tensor, ...]:
         results = planned(operands)
         ctx.set_materialize_grads(False)
-        unread = unread_by_backward(planned.graph, ctx.needs_input_grad[1:])
-        saved, others = list(operands), {}
-        for index, x in enumerate(operands):
-            if not isinstance(x, Tensor):
-                others[index], saved[index] = x, None
-            elif index in unread:
-                others[index], saved[index] = (x.shape, x.dtype, x.device), None
-        ctx.planned, ctx.others = planned, others
-        ctx.save_for_backward(*saved)
-        if not isinstance(planned, Plan):
+        if planned.kinds:
             ctx.save_for_forward(*operands)
+        saved, others = list(operands), []
+        for index in unsaved(planned.graph, ctx.needs_input_grad[1:]):
+            x = operands[index]
+            if type(x) in NUMBER_DTYPES:
+                saved[index] = None
+                others.append((index, x))
+            elif not planned.kinds or planned.kinds[index] != NUMBER:
+                saved[index] = None
+                others.append((index, (x.shape, x.dtype, x.device)))
+        ctx.state = planned, others
+        ctx.save_for_backward(*saved)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        operands, wanted = list(ctx.saved_tensors), ctx.needs_input_grad
-        for index, other in ctx.others.items():
+        (planned, others), wanted = ctx.state, ctx.needs_input_grad[1:]
+        operands, given = [*ctx.saved_tensors], []
+        for index, other in others:
             operands[index] = _stand_in(*other) if type(other) is tuple else other
-        given = tuple([grad is not None for grad in grads])
+        for grad in grads:
+            given.append(grad is not None)
+            if grad is not None:
+                operands.append(grad)
         if True not in given:
-            return (None,) * len(wanted)
-        operands += [grad for grad in grads if grad is not None]
-        results = iter(_derive(ctx.planned, vjp(ctx.planned.graph.program.text, wanted[1:], given), operands))
-        return tuple([next(results) if flag else None for flag in wanted])
+            return (None,) * (1 + len(wanted))
+        results = _derive(planned, vjp(planned.graph.program.text, wanted, tuple(given)), operands)
+        if len(results) == len(wanted):
+            return None, *results
+        remaining = iter(results)
+        return None, *[next(remaining) if flag else None for flag in wanted]
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         with _private.forward_mode():
             operands = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
             operands += [tangent for tangent in tangents if tangent is not None]
-            program = jvp(ctx.planned.graph.program.text, (tangent is not None for tangent in tangents))
-            results = _derive(ctx.planned, program, operands)
+            planned = ctx.state[0]
+            program = jvp(planned.graph.program.text, (tangent is not None for tangent in tangents))
+            results = _derive(planned, program, operands)
         return tuple(x if x.is_floating_point() or x.is_complex() else None for x in results)
 
 
@@ -159,6 +168,6 @@ def _stand_in(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Te
 
 
 def _derive(planned: Any, program: str, operands: list[Any]) -> Sequence[Tensor]:
-    if isinstance(planned, Plan):
+    if not planned.kinds:
         return evaluate("gradient", program, operands)
     return registered(program, planned.kinds.ljust(len(operands), TENSOR), list(map(_containers.dense, operands)))

@@ -1,8 +1,7 @@
 """`enable()`: run unmodified torch code on torch_phi."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 

@@ -22,7 +22,11 @@ _library = torch.library.Library("torch_phi", "DEF")
 
 
 def _register(
-    schema: str, kernel: Callable[..., Any], fake: Callable[..., Any], autograd: Callable[..., Any], vmap: Callable[..., Any]
+    schema: str,
+    kernel: Callable[..., Any],
+    fake: Callable[..., Any],
+    autograd: Callable[..., Any],
+    vmap: Callable[..., Any],
 ) -> Any:
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides])
     _library.impl(name, kernel, "CompositeExplicitAutograd")
@@ -65,6 +69,9 @@ class _Redispatch:
 
 
 def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
+    if not (torch.is_grad_enabled() or _private.intercepted() or foreign(tensors)):  # as inside a compiled graph
+        with _private.skipping_autograd():
+            return _pointwise(program, kinds, tensors)
     with _private.single_level():
         return list(Pointwise.record(_Redispatch(program, kinds, tensors), *tensors))
 
@@ -108,7 +115,7 @@ def _diag_autograd(x: Tensor, *args: Any) -> Tensor:
         return _movement.Diag.record(_private.below_autograd(_diag), x, *args)
 
 
-_pointwise = _register(
+_pointwise: Any = _register(
     "pointwise(str program, str kinds, Tensor[] operands) -> Tensor[]",
     _pointwise_kernel,
     _pointwise_fake,
@@ -116,14 +123,14 @@ _pointwise = _register(
     _pointwise_vmap,
 )
 _library.impl("pointwise", _pointwise_old_vmap, "Batched")
-_permute = _register(
+_permute: Any = _register(
     "permute_copy(Tensor input, int[] perm) -> Tensor",
     lambda x, perm: copies.permuted_copy(_stored(x), permutation("permute_copy", "perm", perm, x.ndim)),
     lambda x, perm: x.new_empty([x.shape[axis] for axis in perm]),
     _permute_autograd,
     lambda _, axes, x, perm: (_permute(x.movedim(axes[0], 0), [0, *(axis + 1 for axis in perm)]), 0),
 )
-_diag = _register(
+_diag: Any = _register(
     "diag(Tensor input, SymInt offset, SymInt[] shape, Scalar padding) -> Tensor",
     lambda x, *args: _movement.diagonal_kernel(_stored(x), *args),
     lambda x, offset, shape, _: x.new_empty([*x.shape[:-1], *shape] if shape else x.diagonal(offset, -2, -1).shape),

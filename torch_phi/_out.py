@@ -44,7 +44,9 @@ def _tangled(name: str, operands: Sequence[Any], out: Tensor) -> bool:
             (start, stop, gapless), (first, last, whole) = _extent(x), _extent(out)
             if start < last and first < stop and (start, stop, x.stride()) != (first, last, out.stride()):
                 if gapless and whole:
-                    raise RuntimeError(f"{name}: some elements of an input and of out refer to a single memory location")
+                    raise RuntimeError(
+                        f"{name}: some elements of an input and of out refer to a single memory location"
+                    )
                 tangled = True
     return tangled
 

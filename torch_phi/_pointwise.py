@@ -128,3 +128,13 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root; of a complex number, the one with a real part of at least 0."""
     return _apply("sqrt", (tensor("sqrt", "input", input),), out)
+
+
+def compress(z: Tensor, p: Tensor | float) -> Tensor:
+    """z |z| ** (p - 1): the modulus raised to a real power, with the phase kept. It is 0 at 0 for every p."""
+    return _apply("compress", (tensor("compress", "z", z), operand("compress", "p", p)), None)
+
+
+def modrelu(z: Tensor, bias: Tensor | float) -> Tensor:
+    """relu(|z| + bias) sgn(z). With a negative bias this is soft-thresholding."""
+    return _apply("modrelu", (tensor("modrelu", "z", z), operand("modrelu", "bias", bias)), None)

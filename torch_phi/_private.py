@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 any_autocast = torch._C._is_any_autocast_enabled
 profiled = torch._C._profiler._RecordFunctionFast
 single_level = enable_single_level_autograd_function  # lets a Function run at one level of torch.func
+skipping_autograd = torch._C._AutoDispatchBelowAutograd
 without_torch_function = torch._C.DisableTorchFunction
 torch_function_modes = torch._C._is_torch_function_mode_enabled
 
@@ -25,7 +26,10 @@ torch_function_modes = torch._C._is_torch_function_mode_enabled
 def intercepted() -> bool:
     """Whether something must see each op: torch.func, a dispatch mode, the JIT tracer or forward mode."""
     return bool(
-        _are_functorch_transforms_active() or _len_torch_dispatch_stack() or forward_ad._current_level >= 0 or _is_tracing()
+        _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or forward_ad._current_level >= 0
+        or _is_tracing()
     )
 
 
@@ -53,9 +57,8 @@ def below_autograd(op: Callable[..., Any]) -> Callable[..., Any]:
     backward, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
     def redispatch(*args: Any) -> Any:
-        with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward):
-            with torch._C._AutoDispatchBelowAutograd():
-                return op(*args)
+        with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward), skipping_autograd():
+            return op(*args)
 
     return redispatch
 
@@ -77,7 +80,7 @@ def allow_writes(view: Tensor, source: Tensor) -> Tensor:
 
 def old_vmap(operands: list[Tensor], rule: Callable[[int, list[Tensor], list[bool]], list[Tensor]]) -> list[Tensor]:
     """Apply a batching rule to tensors of the vmap behind `is_grads_batched`, at its innermost level."""
-    remove, add = torch._remove_batch_dim, torch._add_batch_dim  # type: ignore[attr-defined]
+    remove, add = torch._remove_batch_dim, torch._add_batch_dim
     for level in reversed(range(64)):
         opened = [remove(x, level, 0, 0) for x in operands]  # of length 0 where x has no such level
         if size := max(map(len, opened)):
@@ -111,4 +114,6 @@ def checkpoint_entries() -> list[tuple[type, str, Callable[[Callable[[F], F]], A
 
 def in_mode(kind: type) -> bool:
     """Whether a torch function mode of this class is active in this thread."""
-    return torch_function_modes() and any(isinstance(mode, kind) for mode in torch.overrides._get_current_function_mode_stack())
+    return torch_function_modes() and any(
+        isinstance(mode, kind) for mode in torch.overrides._get_current_function_mode_stack()
+    )

@@ -38,7 +38,9 @@ BY_NAME: dict[str, Function] = {name: getattr(ops, name) for name in _NAMES.spli
 def _names() -> dict[Function, str]:
     owners = {"functional": torch.nn.functional, "Tensor": Tensor, "torch": torch}
     members = [(owner, name, getattr_static(x, name)) for owner, x in owners.items() for name in dir(x)]
-    return {f: f"{owner}.{name}" for owner, name, f in members if isroutine(f) and (owner != "functional" or name == "relu")}
+    return {
+        f: f"{owner}.{name}" for owner, name, f in members if isroutine(f) and (owner != "functional" or name == "relu")
+    }
 
 
 @_private.constant_when_compiled

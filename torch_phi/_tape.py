@@ -41,7 +41,9 @@ class Tape:
         return len(self.inputs) - 1
 
     def step(self, name: str, *operands: Any) -> Any:
-        references = [self.reference(_arguments.operand(name, "other", x)) for x in operands]
+        references = []
+        for x in operands:
+            references.append(self.reference(x if type(x) is self.symbol else _arguments.operand(name, "other", x)))
         if _private.any_autocast() and any(
             isinstance(x, Tensor) and _arguments.autocasts(name, x.device.type) for x in self.inputs
         ):

@@ -10,7 +10,10 @@ from torch_phi._tape import Symbol, refuse
 
 
 def _step(name: str, *operands: Any) -> Any:
-    return next(x for x in operands if isinstance(x, Symbol)).tape.step(name, *operands)
+    for x in operands:
+        if isinstance(x, Symbol):
+            break
+    return x.tape.step(name, *operands)
 
 
 def _unary(name: str) -> Function:

@@ -1,5 +1,9 @@
 """One `torch.autograd.Function` for each forward/grad pair. `Abs.apply(z)` is `torch_phi.abs(z)`."""
 
+from typing import Any
+
+from torch import Tensor
+
 from torch_phi._dispatch import Pointwise
 from torch_phi._movement import Conj, Diag, Imag, Real, Transpose, TransposeCopy
 
@@ -8,6 +12,7 @@ __all__ = [
     "Angle",
     "Atan2",
     "Complex",
+    "Compress",
     "Conj",
     "ConjPhysical",
     "Diag",
@@ -19,6 +24,7 @@ __all__ = [
     "Log",
     "Maximum",
     "Minimum",
+    "Modrelu",
     "Polar",
     "Pow",
     "Real",
@@ -35,6 +41,12 @@ class Complex(Pointwise):
     """real + i imag. The gradients are the two parts of g."""
 
     op = "complex"
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        if grad is None:
+            return None, None, None
+        return None, grad.real, grad.imag  # views, as in torch: no kernel runs
 
 
 class RealToComplex(Pointwise):
@@ -137,3 +149,15 @@ class Sqrt(Pointwise):
     """The gradient is g / conj(2 sqrt x)."""
 
     op = "sqrt"
+
+
+class Compress(Pointwise):
+    """sgn(z) |z| ** p, as one kernel each way."""
+
+    op = "compress"
+
+
+class Modrelu(Pointwise):
+    """relu(|z| + bias) sgn(z), as one kernel each way."""
+
+    op = "modrelu"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from csrc_py.cpu.builder import I1, I32, I64, POINTER, Builder, Value, vector
+from csrc_py.cpu.builder import I32, I64, POINTER, Builder, Value, vector
 
 SCATTERED = -1  # a step that only the table knows
 
@@ -16,6 +16,9 @@ class Access(NamedTuple):
     part_bytes: int
     parts: int
     step: int  # elements from one lane to the next: 0, 1, 2 or SCATTERED
+
+    def stride(self, from_table: Value) -> Value:
+        return from_table if self.step == SCATTERED else I64(self.step * self.parts * self.part_bytes)
 
     def load(self, pointer: Value, stride: Value, mask: Value = None) -> list[Value]:
         """Masked lanes read as 1, which no formula treats as special."""
@@ -29,11 +32,15 @@ class Access(NamedTuple):
             block = b.intrinsic("masked.gather", ones.type, args, [ones.type, args[0].type])
         elif self.step == SCATTERED:
             block = self._gather(pointer, stride)
-        elif self.step == 1 and mask is None:
+        elif mask is not None:
+            args = [pointer, I32(1), self._spread(mask), ones]
+            block = b.intrinsic("masked.load", ones.type, args, [ones.type, POINTER])
+        elif self.step == 1:
             block = b.read(ones.type, pointer)
-        else:
-            mask = self._spread(vector(I1, [1] * lanes) if mask is None else mask)
-            block = b.intrinsic("masked.load", ones.type, [pointer, I32(1), mask, ones], [ones.type, POINTER])
+        else:  # the second half starts one element early, so as not to read past the last one
+            count, half = lanes * parts, ir.VectorType(self.part, lanes * parts)
+            first, second = (b.read(half, b.at(pointer, start, self.part_bytes)) for start in (0, count - parts))
+            block = b.shuffle(first, second, (i if i < count else (i + parts) % (2 * count) for i in range(2 * count)))
         return [b.pick(block, range(k, lanes * period, period)) for k in range(parts)]
 
     def store(self, values: list[Value], pointer: Value, stride: Value, mask: Value = None) -> None:

@@ -32,10 +32,18 @@ def _column(dtype: torch.dtype) -> int:
 
 
 class Arithmetic:
-    """Emits a lowered graph. `values` starts with its leaves. `flag` gets the mask of each zero divisor."""
+    """Emits a lowered graph. The caller puts its leaves in `values`. `flag` gets the mask of each zero divisor."""
 
-    def __init__(self, b: Builder, lanes: int, values: dict[Expr, Value], flag: Callable[[Value], None]) -> None:
-        self.b, self.lanes, self.values, self.flag = b, lanes, values, flag
+    def __init__(self, b: Builder, lanes: int, flag: Callable[[Value], None]) -> None:
+        self.b, self.lanes, self.flag = b, lanes, flag
+        self.values: dict[Expr, Value] = {}
+        self.tests: dict[Expr, Value] = {}
+
+    def hoist(self, nodes: list[Expr]) -> None:
+        """Emit, ahead of the loops, all that depends on Python numbers alone."""
+        self.emit(expr for expr in nodes if expr.uniform)
+        conditions = [expr.args[0] for expr in nodes if expr.op is BRANCH and expr.args[0].uniform]
+        self.tests = {condition: self.b.any(self.values[condition]) for condition in conditions}
 
     def emit(self, roots: Iterable[Expr]) -> None:
         for expr in walk(roots, self.values, lazy=True):
@@ -45,7 +53,7 @@ class Arithmetic:
         b, (condition, special, usual) = self.b, arms(fork)
         mask, outside = self.values[condition], self.values
         results = [b.variable(outside[expr]) for expr in usual]
-        with b.if_then(b.any(mask), likely=None if condition.uniform else False):
+        with b.if_then(self.tests.get(condition) or b.any(mask), likely=None if condition.uniform else False):
             self.values = dict(outside)
             self.emit(special)
             for result, expr in zip(results, special, strict=True):

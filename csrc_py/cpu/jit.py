@@ -53,6 +53,7 @@ class Kernel:
             passes.add_sroa_pass()
             passes.add_instruction_combine_pass()
             passes.add_aggressive_dce_pass()
+            passes.add_simplify_cfg_pass()
             passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
             self.engine = llvm.create_mcjit_compiler(parsed, machine)
             self.engine.finalize_object()

@@ -10,14 +10,16 @@ with offsets and strides in bytes and a rank of at least 2.
 """
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from csrc_py.cpu.builder import I64, POINTER, Builder, Value
 from csrc_py.layout import Dim
 
-ALIGNMENT = 64  # elements; the two inner loops are cut only at multiples of it, which suits every vector and tile
+Blocking = Sequence[tuple[int, int, int]]  # the arguments of successive calls of `Box.block`
+CROSSWISE: Blocking = [(0, 256, 2), (1, 64, 3)]  # for two inner loops that different tensors are dense along
 
 
 class Box(NamedTuple):
@@ -46,19 +48,25 @@ def whole(dims: Sequence[Dim], itemsizes: Sequence[int]) -> Box:
     return Box((0,) * len(itemsizes), tuple(scaled))
 
 
-def imbalance(size: int, parts: int, unit: int) -> float:
-    """The longest share of a loop cut at multiples of `unit`, over an equal share."""
-    return min(size, -(-size // (parts * unit)) * unit) * parts / size
+def share(
+    box: Box, parts: int, units: Sequence[int], penalty: Callable[[int], float] = lambda _: 0
+) -> tuple[int, list[Box]]:
+    """Cut a box into at most `parts` along the outermost loop that shares out evenly, and say which that is.
+
+    The two inner loops are cut at multiples of `units`. `penalty` is a loop's extra cost, as a share of the work.
+    """
+    sizes = [dim.size for dim in box.dims]
+    steps = [-(-size // (parts * unit)) * unit for size, unit in zip(sizes, chain(units, repeat(1)), strict=False)]
+    costs = [min(sizes[axis], step) * parts / sizes[axis] + penalty(axis) for axis, step in enumerate(steps)]
+    axis = min(reversed(range(len(sizes))), key=lambda axis: max(costs[axis], 1.1))
+    starts = range(0, sizes[axis], steps[axis])
+    return axis, [box.narrow(axis, start, min(steps[axis], sizes[axis] - start)) for start in starts]
 
 
-def share(box: Box, axis: int, parts: int, unit: int) -> list[Box]:
-    """Cut a box into at most `parts`, at multiples of `unit` along one loop."""
-    size = box.dims[axis].size
-    step = -(-size // (parts * unit)) * unit
-    return [box.narrow(axis, start, min(step, size - start)) for start in range(0, size, step)]
-
-
-def table(parts: Sequence[Sequence[Box]]) -> "array[int]":
+def table(shares: Sequence[Box], blocking: Blocking) -> "array[int]":
+    parts = [[box] for box in shares]
+    for block in blocking:
+        parts = [[piece for box in part for piece in box.block(*block)] for part in parts]
     rows = [
         [[len(dims), *offsets, *(word for size, steps in dims for word in (size, *steps))] for offsets, dims in boxes]
         for boxes in parts

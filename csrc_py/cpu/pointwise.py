@@ -2,8 +2,9 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,9 +19,20 @@ from csrc_py.formulas.storage import computed_as
 from csrc_py.layout import Dim
 
 GRAIN = 16384  # the fewest elements worth a thread
+ALIGNMENT = 64  # threads cut a row at multiples of this, so that they share no cache line
 SHORT_ROW = 4  # rows of at most this length would leave most lanes of a vector idle
+LONG_ROW = 192  # rows of at least this length fill several vectors at a time
 LONG_SUM = 64  # sums of at least this many terms accumulate in float64
-_PACKING = {torch.bool: "q", torch.int64: "q", torch.float64: "d", torch.complex128: "dd"}
+
+# The kernel's argument slots for an operand: how to get each from it, and its `struct` code.
+_Slots = list[tuple[Callable[[Any], Any], str]]
+_ADDRESS: _Slots = [(Tensor.data_ptr, "q")]
+_NUMBERS: dict[torch.dtype, _Slots] = {
+    torch.bool: [(int, "q")],
+    torch.int64: [(int, "q")],
+    torch.float64: [(float, "d")],
+    torch.complex128: [(attrgetter("real"), "d"), (attrgetter("imag"), "d")],
+}
 
 
 class _Sum:
@@ -44,17 +56,14 @@ class _Sum:
         return (buffer.sum(0) if self.copies > 1 else buffer).to(self.output.dtype).contiguous()
 
 
-def _arrange(dims: list[Dim]) -> tuple[list[Dim], tuple[int, ...]]:
-    """Choose the two inner loops, and the block size of each, so that vectors fill and cache lines are reused."""
-    if len(dims) == 1:
-        return dims, ()
-    if dims[0].size <= SHORT_ROW:
-        long = next((axis for axis, dim in enumerate(dims) if dim.size >= 4 * SHORT_ROW), 0)
-        if long:
-            return [dims[long], *dims[:long], *dims[long + 1 :]], (256,)
+def _arrange(dims: list[Dim]) -> tuple[list[Dim], nest.Blocking]:
+    """Choose the two inner loops and how to block them, so that vectors fill and cache lines are reused."""
+    long = next((axis for axis, dim in enumerate(dims) if dim.size >= 4 * SHORT_ROW), 0)
+    if long and dims[0].size <= SHORT_ROW:  # run along the long loop, in blocks that stay in cache for the short ones
+        return [dims[long], *dims[:long], *dims[long + 1 :]], [(0, 256, long + 1)]
     if across := layout.crosswise(dims):
-        return [dims[0], dims[across], *dims[1:across], *dims[across + 1 :]], (32, 64)
-    return dims, ()
+        return [dims[0], dims[across], *dims[1:across], *dims[across + 1 :]], nest.CROSSWISE
+    return dims, []
 
 
 class PointwisePlan(Plan):
@@ -74,35 +83,34 @@ class PointwisePlan(Plan):
             Source(index, None if o.device is None else _step(next(steps), 2), o.conj, o.neg) for index, o in reads
         )
         targets = tuple(Target(_step(next(steps), 1), o.dtype.to_real() if o.summed else None) for o in written)
-        self.kernel = pointwise_kernel(call.graph, sources, targets)
+        long_rows = dims[0].size >= LONG_ROW and max(dims[0].strides) <= 2 and not blocks
+        self.kernel = pointwise_kernel(call.graph, sources, targets, long_rows)
 
         box = nest.whole(dims, [*(o.dtype.itemsize for o in tensors), *(o.dtype.itemsize for o in written)])
-        parts = [[part] for part in self._share(box, len(tensors), max(1, min(threads, call.numel // GRAIN)))]
-        for axis, size in enumerate(blocks):
-            position = 2 + axis if len(blocks) > 1 else sum(dim.size <= SHORT_ROW for dim in dims[1:4]) + 1
-            parts = [[piece for box in part for piece in box.block(axis, size, max(2, position))] for part in parts]
-        self.table = nest.table(parts)
+        parts = self._share(box, len(tensors), max(1, min(threads, call.numel // GRAIN)))
+        self.table = nest.table(parts, blocks)
         self.address = self.table.buffer_info()[0]
         self.launch = self.kernel.launcher(len(parts))
-        self.reads = [(index, o.device is not None, o.dtype.is_complex) for index, o in reads]
-        fields = "".join("q" if o.device is not None else _PACKING[o.dtype] for _, o in reads)
-        self.pack = struct.Struct(f"qq{fields}{'q' * len(written)}").pack
+        slots = [(index, *slot) for index, o in reads for slot in (_ADDRESS if o.device else _NUMBERS[o.dtype])]
+        self.reads = [(index, read) for index, read, _ in slots]
+        self.pack = struct.Struct(f"qq{''.join(code for *_, code in slots)}{'q' * len(written)}").pack
+        self.allocators = [
+            self.sums[i].allocate if o.summed else memory.allocator(call.name, o.shape, o.strides, o.dtype, CPU)
+            for i, o in enumerate(call.outputs)
+        ]
 
     def _share(self, box: nest.Box, first_result: int, parts: int) -> list[nest.Box]:
-        """Cut the outermost loop that shares out evenly without large private sums."""
+        """Cut the box among threads, avoiding a cut that would need large private copies of a sum."""
         if parts == 1:
             return [box]
-        units = [nest.ALIGNMENT] + [1] * len(box.dims)
 
         def private(axis: int) -> list[int]:
             return [index for index in self.sums if not box.dims[axis].strides[first_result + index]]
 
-        def cost(axis: int) -> tuple[float, int]:
-            copied = parts * sum(self.sums[index].pitch for index in private(axis)) / self.call.numel
-            return max(1.1, nest.imbalance(box.dims[axis].size, parts, units[axis]) + 8 * copied), -axis
+        def copying(axis: int) -> float:
+            return 8 * parts * sum(self.sums[index].pitch for index in private(axis)) / self.call.numel
 
-        axis = min(range(len(box.dims)), key=cost)
-        boxes = nest.share(box, axis, parts, units[axis])
+        axis, boxes = nest.share(box, parts, (ALIGNMENT, 1), copying)
         shifts = [0] * len(box.offsets)
         for index in private(axis):
             self.sums[index].copies = len(boxes)
@@ -113,24 +121,11 @@ class PointwisePlan(Plan):
         ]
 
     def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
-        arguments = []
-        for index, is_tensor, is_complex in self.reads:
-            operand = operands[index]
-            if is_tensor:
-                arguments.append(operand.data_ptr())
-            elif is_complex:
-                arguments += operand.real, operand.imag
-            else:
-                arguments.append(operand)
-        results = []
-        for dtype, shape, strides, summed in self.call.outputs:
-            if summed:
-                result = self.sums[len(results)].allocate()
-            elif out is None:
-                result = memory.allocate(self.call.name, shape, strides, dtype, CPU)
-            else:
-                result = out
-            results.append(result)
+        arguments, results = [], []
+        for index, read in self.reads:
+            arguments.append(read(operands[index]))
+        for allocate in self.allocators:
+            results.append(result := allocate() if out is None else out)
             arguments.append(result.data_ptr())
         if self.kernel.divides:
             zero = ctypes.c_int64()
@@ -139,8 +134,9 @@ class PointwisePlan(Plan):
                 raise RuntimeError(f"{self.call.name}: ZeroDivisionError: an integer divisor is 0")
         else:
             self.launch(self.pack(self.address, 0, *arguments))
-        for index, total in self.sums.items():
-            results[index] = total.finish(results[index])
+        if self.sums:
+            for index, total in self.sums.items():
+                results[index] = total.finish(results[index])
         return results
 
 

@@ -16,7 +16,7 @@ from csrc_py.cpu.access import Access
 from csrc_py.cpu.arithmetic import Arithmetic
 from csrc_py.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
 from csrc_py.cpu.jit import VECTOR_BYTES, Kernel
-from csrc_py.formulas.primitives import nonzero
+from csrc_py.formulas.primitives import fma, nonzero
 from csrc_py.formulas.storage import stored_as
 from csrc_py.graph import ELEMENT, NUMBER, Expr, walk
 from csrc_py.program import Graph
@@ -35,10 +35,10 @@ class Target(NamedTuple):
 
 
 class PointwiseKernel(Kernel):
-    def __init__(self, graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ...]) -> None:
+    def __init__(self, graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ...], long_rows: bool) -> None:
         bits = {source.operand: (source.conj, source.neg) for source in sources}
         results = kernel_graph(graph, bits, [target.total is not None for target in targets], {})
-        emitter = _Emitter(graph, sources, targets, results)
+        emitter = _Emitter(graph, sources, targets, results, long_rows)
         self.divides = any(expr.op is nonzero for expr in emitter.nodes)
         super().__init__(emitter.module())
 
@@ -48,14 +48,23 @@ pointwise_kernel = lru_cache(maxsize=1024)(PointwiseKernel)
 
 class _Emitter:
     def __init__(
-        self, graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ...], results: list[tuple[Expr, ...]]
+        self,
+        graph: Graph,
+        sources: tuple[Source, ...],
+        targets: tuple[Target, ...],
+        results: list[tuple[Expr, ...]],
+        long_rows: bool,
     ) -> None:
         self.b, self.targets, self.results = Builder(), targets, results
-        self.nodes = walk(part for parts in results for part in parts)
-        widest = max((expr.dtype.itemsize for expr in self.nodes if not expr.uniform), default=4)
-        self.lanes = VECTOR_BYTES // widest
+        self.roots = [part for parts in results for part in parts]
+        self.nodes = walk(self.roots)
+        self.widest = max((expr.dtype.itemsize for expr in self.nodes if not expr.uniform), default=4)
+        self.lanes = VECTOR_BYTES // self.widest
+        if long_rows:  # several registers at once hide the latency of a long chain of arithmetic
+            self.lanes *= 4 if sum(expr.op is fma for expr in self.nodes) > 6 else 2
         self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, NUMBER)}
-        self.numbers: dict[Expr, Value] = {}
+        self.live = self.b.variable(vector(I1, [1] * self.lanes))
+        self.arithmetic = Arithmetic(self.b, self.lanes, self._flag)
         self.loads: list[tuple[int, Access]] = []
         self.slots: list[int] = []
         slot = 2
@@ -65,7 +74,7 @@ class _Emitter:
             if step is None:
                 for k in range(parts):
                     number = self.b.word(self.b.function.args[2], slot + k, scalar_type(stored_as(dtype)))
-                    self._bind(self.numbers, (operand, k), self.b.splat(number, self.lanes))
+                    self._bind((operand, k), self.b.splat(number, self.lanes))
                 slot += parts
             else:
                 self.loads.append((operand, self._access(stored_as(dtype), parts, step)))
@@ -80,13 +89,16 @@ class _Emitter:
     def _access(self, dtype: torch.dtype, parts: int, step: int) -> Access:
         return Access(self.b, self.lanes, scalar_type(dtype), dtype.itemsize, parts, step)
 
-    def _bind(self, values: dict[Expr, Value], key: tuple[int, int], value: Value) -> None:
+    def _bind(self, key: tuple[int, int], value: Value) -> None:
         if key in self.leaves:
-            values[self.leaves[key]] = value
+            self.arithmetic.values[self.leaves[key]] = value
 
     def module(self) -> ir.Module:
         b = self.b
+        self.arithmetic.hoist(self.nodes)
+        accesses = [access for _, access in self.loads] + self.stores
         with nest.planes(b, self.slots) as plane, b.loop(plane.sizes[1]) as row:
+            strides = [access.stride(known) for access, known in zip(accesses, plane.strides[0], strict=True)]
             starts = [b.at(p, row, stride) for p, stride in zip(plane.pointers, plane.strides[1], strict=True)]
             # A result that the whole row adds to is summed in registers.
             sums = {
@@ -95,8 +107,8 @@ class _Emitter:
                 if store.step == 0
             }
             with b.loop(plane.sizes[0], self.lanes) as column:
-                pointers = [b.at(p, column, stride) for p, stride in zip(starts, plane.strides[0], strict=True)]
-                self._vector(list(zip(pointers, plane.strides[0], strict=True)), b.sub(plane.sizes[0], column), sums)
+                pointers = [b.at(p, column, stride) for p, stride in zip(starts, strides, strict=True)]
+                self._vector(list(zip(pointers, strides, strict=True)), b.sub(plane.sizes[0], column), sums)
             for index, variables in sums.items():
                 for k, variable in enumerate(variables):
                     cell = b.at(starts[len(self.loads) + index], k, self.stores[index].part_bytes)
@@ -110,26 +122,25 @@ class _Emitter:
 
     def _vector(self, places: list[tuple[Value, Value]], left: Value, sums: dict[int, list[Value]]) -> None:
         """One vector of a row that has `left` elements to go. Full and partial ones share the arithmetic."""
-        b, lanes = self.b, self.lanes
+        b, lanes, live, arithmetic = self.b, self.lanes, self.live, self.arithmetic
         full = b.icmp_signed(">=", left, I64(lanes))
-        live = b.variable(vector(I1, [1] * lanes))
+        b.store(vector(I1, [1] * lanes), live)
         loaded = [[b.variable(ir.VectorType(a.part, lanes)(None)) for _ in range(a.parts)] for _, a in self.loads]
         with b.if_else(full, likely=True) as halves:
             for partial, half in enumerate(halves):
                 with half:
                     if partial:
-                        index = ir.IntType(8 * VECTOR_BYTES // lanes)
+                        index = ir.IntType(8 * max(2, self.widest))
                         count = b.splat(b.trunc(left, index), lanes)
                         b.store(b.icmp_signed("<", vector(index, range(lanes)), count), live)
                     for (_, access), place, variables in zip(self.loads, places, loaded, strict=False):
                         parts = access.load(*place, b.load(live) if partial else None)
                         for variable, part in zip(variables, parts, strict=True):
                             b.store(part, variable)
-        arithmetic = Arithmetic(b, lanes, dict(self.numbers), lambda zero: self._flag(b.and_(zero, b.load(live))))
         for (operand, _), variables in zip(self.loads, loaded, strict=True):
             for k, variable in enumerate(variables):
-                self._bind(arithmetic.values, (operand, k), b.load(variable))
-        arithmetic.emit(part for parts in self.results for part in parts)
+                self._bind((operand, k), b.load(variable))
+        arithmetic.emit(self.roots)
         with b.if_else(full, likely=True) as halves:
             for partial, half in enumerate(halves):
                 with half:
@@ -139,7 +150,7 @@ class _Emitter:
 
     def _flag(self, lanes: Value) -> None:
         b = self.b
-        with b.if_then(b.any(lanes), likely=False):
+        with b.if_then(b.any(b.and_(lanes, b.load(self.live))), likely=False):
             b.write(I64(1), b.word(b.function.args[2], 1, POINTER))
 
     def _store(

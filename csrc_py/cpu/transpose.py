@@ -43,7 +43,8 @@ def _kernel(itemsize: int, width: int, height: int) -> Kernel:
     def start(index: Value, size: Value, side: int) -> Value:
         return b.intrinsic("smin", I64, [index, b.sub(size, I64(side))])
 
-    with nest.planes(b, [1, 2]) as ((columns, rows), (source, result), (along, down)):
+    with nest.planes(b, [1, 2]) as plane:
+        (columns, rows), (source, result), (along, down) = plane
         with b.loop(rows, height) as row, b.loop(columns, width) as column:
             i, j = start(column, columns, width), start(row, rows, height)
             origin, target = (b.at(b.at(p, i, along[k]), j, down[k]) for k, p in enumerate((source, result)))
@@ -82,20 +83,12 @@ class Copy:
         sides = _tile(itemsize, *box.dims[:2])
         self.kernel = _kernel(itemsize, *sides)
         parts = max(1, min(threads, itemsize * prod(dim.size for dim in box.dims) // GRAIN))
-        units = [*sides] + [1] * len(box.dims)
-        axis = min(range(len(box.dims)), key=lambda a: (max(1.1, nest.imbalance(box.dims[a].size, parts, units[a])), -a))
-        shares = [[share] for share in nest.share(box, axis, parts, units[axis])]
-        for axis in (0, 1):
-            size = BLOCK[axis] if sides[0] == sides[1] else 1 << 30
-            shares = [[piece for box in share for piece in box.block(axis, size, 2 + axis)] for share in shares]
-        self.table = nest.table(shares)
+        shares = nest.share(box, parts, sides)[1]
+        self.table = nest.table(shares, nest.CROSSWISE if sides[0] == sides[1] else [])
         self.launch = self.kernel.launcher(len(shares))
 
     def __call__(self, source: int, result: int) -> None:
         self.launch(_ARGUMENTS.pack(self.table.buffer_info()[0], source, result))
-
-
-BLOCK = [64, 64]
 
 
 def plan_copy(dims: list[Dim], itemsize: int, threads: int) -> Callable[[int, int], None] | None:

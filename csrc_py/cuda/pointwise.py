@@ -40,7 +40,8 @@ class PointwisePlan(Plan):
         dims += [Dim(1, (0,) * len(dims[0].strides))] * (len(dims) == 1)
         first = len(self.tensors)
         # A thread takes just enough elements for 16-byte accesses. With more, the long formulas spill registers.
-        narrowest = min(o.dtype.itemsize for o in (*(call.operands[index] for index in self.tensors), *written))
+        dtypes = [call.operands[index].dtype for index in self.tensors] + [o.dtype for o in written]
+        narrowest = min(dtype.itemsize for dtype in dtypes)
         summed = [first + k for k, o in enumerate(written) if o.summed]
         second, width, height = _tiling(dims, summed, THREADS * max(2, 16 // narrowest))
         order = [0, second, *(axis for axis in range(1, len(dims)) if axis != second)]
@@ -51,7 +52,9 @@ class PointwisePlan(Plan):
             return next((loop for loop in loops if strides[k][order[loop]] == 1), None)
 
         sources = tuple(
-            Source(i, i in self.values, None if i in self.values else gapless(self.tensors.index(i), (0, 1)), o.conj, o.neg)
+            Source(
+                i, i in self.values, None if i in self.values else gapless(self.tensors.index(i), (0, 1)), o.conj, o.neg
+            )
             for i, o in reads
         )
         targets = []

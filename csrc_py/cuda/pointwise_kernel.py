@@ -99,7 +99,7 @@ def _source(graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ..
     pointed += [parts[0].dtype for parts in results]
 
     head += ["rest = tl.program_id(0).to(tl.int64)"]
-    for loop, (index, size) in enumerate(["xX", "yY"]):
+    for loop, (index, size) in enumerate([("x", "X"), ("y", "Y")]):
         head += [f"tile_{index} = rest % tl.cdiv(n{loop}, {size})", f"rest = rest // tl.cdiv(n{loop}, {size})"]
         head += [f"{index}0 = tile_{index} * {size}"]
     head += ["x = (x0 + tl.arange(0, X))[None, :]", "y = (y0 + tl.arange(0, Y))[:, None]"]

@@ -1,6 +1,6 @@
 """pow and its two partial derivatives, for integer, real and complex operands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -54,6 +54,11 @@ def _parts(x: Expr, y: Expr) -> list[Expr]:
     return branches(~(x > 0) | isnan(m), [_signed(where(one, 1, m), x, y), where(one, 0, k)], [m, k])
 
 
+def _either(condition: Expr, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
+    """Compute only one side of a uniform condition."""
+    return branches(condition, first, branches(~condition, second, [constant(0, x.dtype) for x in second]))
+
+
 def _power_and_slope(x: Expr, y: Expr) -> list[Expr]:
     """x ** y and y x ** (y - 1). The slope is good only if it is `moderate`, or zero at x = 0."""
     power = assemble(*_parts(x, y))
@@ -61,11 +66,10 @@ def _power_and_slope(x: Expr, y: Expr) -> list[Expr]:
     general = [power, where(moderate(power) & moderate(ratio), y * ratio, NAN)]
     if not y.uniform:
         return general
-    results, unmatched = [x, x], constant(True, torch.bool)
-    for exponent, shortcut in _SHORTCUTS.items():
-        results = branches(y == exponent, shortcut(x), results)
-        unmatched = unmatched & (y != exponent)
-    return branches(unmatched, general, results)
+    results, matched = [x, x], constant(False, torch.bool)
+    for exponent, shortcut in reversed(_SHORTCUTS.items()):
+        results, matched = _either(y == exponent, shortcut(x), results), matched | (y == exponent)
+    return _either(matched, results, general)
 
 
 def _squarings(result: Expr, x: Expr, y: Expr, bits: int, left: int) -> Expr:

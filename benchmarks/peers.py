@@ -84,9 +84,12 @@ def _array_op(case: Case, xp: Any, make_complex: Callable) -> Callable:
     def polar(r: Any, theta: Any) -> Any:
         return make_complex(r * xp.cos(theta), r * xp.sin(theta))
 
-    others = {"sgn": xp.sign, "polar": polar, "complex": make_complex, "atan2": xp.arctan2, "pow": xp.power}
+    def sgn(x: Any) -> Any:
+        return x / xp.abs(x) if xp.iscomplexobj(x) else xp.sign(x)  # JAX's sign has a zero gradient
+
+    others = {"sgn": sgn, "polar": polar, "complex": make_complex, "atan2": xp.arctan2, "pow": xp.power}
     others["permute_copy"] = lambda x, perm: x.transpose(perm).copy()
-    return (chains(xp, xp.sign, polar) | others).get(case.op) or getattr(xp, case.op)
+    return (chains(xp, sgn, polar) | others).get(case.op) or getattr(xp, case.op)
 
 
 def numpy(case: Case, operands: list) -> Call:

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 import peers
 import torch
-from cases import Case, sweep
+from cases import SMALL, Case, sweep
 from timing import side_by_side
 
 HUGE_PAGES = "torch eager, huge pages"
@@ -89,7 +89,9 @@ def describe(case: Case, times: dict[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--quick", action="store_true", help="fewer large sizes, and peers for the headline only")
+    parser.add_argument(
+        "--quick", action="store_true", help="fewer large sizes, and peers for one size of the headline only"
+    )
     parser.add_argument("--no-peers", action="store_true", help="compare with torch eager alone")
     parser.add_argument("--match", default="", help="a regular expression on 'group op dtype size layout interface'")
     parser.add_argument("--save", type=Path, help="write the times, in microseconds, to this CSV file")
@@ -104,7 +106,9 @@ def main() -> None:
     for case in sweep(args.quick, args.device):
         if re.search(args.match, " ".join(map(str, dataclasses.astuple(case)))):
             torch.set_num_threads(case.threads or threads)
-            alone = args.no_peers or (args.quick and case.group != "headline")
+            alone = args.no_peers or (
+                args.quick and (case.group != "headline" or (case.size == SMALL) != (args.device == "cpu"))
+            )
             times = measure(case, args.device, [] if alone else _peers_for(case, args.device), None if alone else pool)
             print(describe(case, times), flush=True)
             rows.append(dataclasses.asdict(case) | {name: f"{time * 1e6:.4g}" for name, time in times.items()})

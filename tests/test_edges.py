@@ -170,7 +170,6 @@ def assert_like_c99(actual, expected, free_signs=False):
     assert torch.equal(actual.cpu().signbit()[zeros], expected.signbit()[zeros])
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", FLOATS[2:])
 @pytest.mark.parametrize("name", ["pow", "atan2", "hypot", "remainder", "floor_divide", "exp", "log", "sqrt"])
 def test_real_special_values_follow_annex_f(name, dtype, device):
@@ -188,7 +187,6 @@ def test_a_python_exponent_acts_as_a_tensor_one(exponent, device):
     torch.testing.assert_close(ours[1], expected[1], equal_nan=True)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", FLOATS[2:])
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt"])
 def test_complex_special_values_follow_annex_g(name, dtype, device):

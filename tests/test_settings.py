@@ -169,7 +169,9 @@ def test_ops_show_in_the_profiler():
         with_gradients(phi.abs, z)
         phi.angle(z), phi.compress(z, 0.3), phi.diag(z), phi.permute_copy(z, (1, 0))
     names = {event.name for event in profile.events()}
-    assert {f"torch_phi::{name}" for name in ("abs", "abs_grad", "angle", "fuse", "diag", "transpose_copy")} <= names
+    assert {
+        f"torch_phi::{name}" for name in ("abs", "abs_grad", "angle", "compress", "diag", "transpose_copy")
+    } <= names
 
 
 def test_a_default_device_does_not_move_results():

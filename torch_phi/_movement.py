@@ -55,7 +55,7 @@ def diagonal_kernel(x: Tensor, offset: int, shape: Sequence[int], padding: compl
 def diagonal_with_torch_calls(x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
     if not shape:
         return x.diagonal(offset, -2, -1).clone(memory_format=torch.contiguous_format)
-    rows, columns = (torch.arange(size, device=x.device) for size in shape)
+    rows, columns = (x.new_ones(size, dtype=torch.int64).cumsum(0) for size in shape)  # of the same class as x
     above = max(-offset, 0)
     by_row = torch.nn.functional.pad(x, (above, shape[0] - x.shape[-1] - above))[..., None]
     return torch.where(columns - rows[:, None] == offset, by_row, x.new_full((), padding))

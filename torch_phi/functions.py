@@ -44,9 +44,9 @@ class Complex(Pointwise):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        if grad is None:
-            return None, None, None
-        return None, grad.real, grad.imag  # views, as in torch: no kernel runs
+        if grad is None or any(operand.shape != grad.shape for operand in ctx.state[0].call.operands):
+            return Pointwise.backward(ctx, grad)
+        return None, grad.real, grad.imag  # with nothing to sum, views will do, as in torch
 
 
 class RealToComplex(Pointwise):

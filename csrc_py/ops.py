@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from csrc_py.formulas import chains, division, elementary, order, polar, power, primitives, storage
-from csrc_py.graph import Expr
+from csrc_py.graph import Expr, constant
 from csrc_py.promotion import KINDS, NUMBER, SCALAR, complex_of, family, promote
 
 _ROUNDINGS = {torch.float16: storage.round_to_float16, torch.bfloat16: storage.round_to_bfloat16}
@@ -30,6 +30,7 @@ class Pointwise:
     floats: bool = False  # bool and integers become the default float
     mixed: bool = False  # a real operand stays real beside a complex one
     rounds: bool = False  # operands are rounded to a 16-bit result dtype first, as the op has jumps
+    to: torch.dtype | None = None  # the operand is converted to this dtype
     widens: bool = False  # a 16-bit float becomes float32
     same_dtype: bool = False
     real_parameter: bool = False  # the last operand cannot be complex
@@ -43,7 +44,7 @@ class Pointwise:
             raise RuntimeError(f"{name}: expected one dtype, got {values[0].dtype} and {values[1].dtype}")
         if self.real_parameter and values[-1].dtype.is_complex:
             raise RuntimeError(f"{name}: the second argument must be real, got {values[-1].dtype}")
-        common = promote(((value.dtype, value.kind) for value in values), default)
+        common = self.to or promote(((value.dtype, value.kind) for value in values), default)
         if self.floats and family(common) in "bi":
             common = default
         if self.widens and common in _ROUNDINGS:
@@ -95,6 +96,11 @@ POINTWISE = {
     "square": Pointwise(lambda x: x * x, families="ifc"),
     "sin": Pointwise(elementary.sin, floats=True),
     "cos": Pointwise(elementary.cos, floats=True),
+    "detach": Pointwise(primitives.detach),
+    "float": Pointwise(lambda x: x, to=torch.float32),
+    "double": Pointwise(lambda x: x, to=torch.float64),
+    "ones_like": Pointwise(lambda x: constant(1, x.dtype)),
+    "zeros_like": Pointwise(lambda x: constant(0, x.dtype)),
     "relu": Pointwise(order.relu, families="if"),
     "clamp_min": Pointwise(order.clamp_min, 2, "if", rounds=True),
     "clamp_max": Pointwise(order.clamp_max, 2, "if", rounds=True),

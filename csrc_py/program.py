@@ -67,6 +67,16 @@ class Program:
         if not valid:
             raise ValueError(f"torch_phi: the program {text!r} names a value that it lacks")
 
+    @cached_property
+    def sources(self) -> list[set[int]]:
+        """For each result, the operands that it may depend on."""
+        if self.derivations:
+            return [set(range(self.arity))] * len(self.likes)
+        values = [{index} for index in range(self.inputs)]
+        for _, args in self.steps:
+            values.append(set().union(*(values[arg] for arg in args)))
+        return [values[index] for index in self.returns]
+
 
 # The program of each op alone.
 SINGLE = {

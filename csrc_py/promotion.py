@@ -18,7 +18,7 @@ def family(dtype: torch.dtype) -> str:
 
 
 def complex_of(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex64 if dtype == torch.bfloat16 else dtype.to_complex()
+    return torch.complex64 if dtype == torch.bfloat16 or dtype.itemsize == 1 else dtype.to_complex()
 
 
 def _combine(stronger: torch.dtype, weaker: torch.dtype) -> torch.dtype:

@@ -59,6 +59,14 @@ def test_real_division_against_fractions(dtype, device):
         assert q == whole or (abs(whole) >= 2**bits and q == dtype(a) / dtype(b)), (a, b)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_powers_that_a_float_holds_are_exact(dtype, device):
+    x = torch.arange(1, 4096, dtype=dtype, device=device)
+    for base, y in ((x, 1), (x * 1.001, 1), (x * 1e30, 1), (x, 2), (x[:255], 3), (x[:63], 4)):
+        assert_identical(phi.pow(base, torch.full_like(base, y)), math.prod([base] * y))
+    assert_identical(phi.pow(x * x, torch.full_like(x, 0.5)), x)
+
+
 def wrap(value, dtype):
     info = torch.iinfo(dtype)
     return (value - info.min) % 2**info.bits + info.min

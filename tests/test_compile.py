@@ -5,11 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
 from table import BY_NAME, OPS, SINGLES, assert_identical, cases, with_gradients
+from torch.autograd import forward_ad
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
 from csrc_py.program import SINGLE, vjp
@@ -104,6 +107,42 @@ def test_other_interfaces_compile():
 
     operands = torch.randn(3, 2, dtype=torch.complex64), torch.arange(1, 4), torch.empty(3, 2)
     assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(*operands), function(*operands))
+
+
+def root_of_modulus(z):
+    return z.abs() ** 0.3
+
+
+def checkpointed(function):
+    return lambda z: checkpoint(function, z, use_reentrant=False)
+
+
+@pytest.mark.parametrize(
+    "function, enabled",
+    [
+        (checkpointed(root_of_modulus), True),
+        (checkpointed(phi.enable()(root_of_modulus)), False),
+        (checkpointed(phi.fuse(root_of_modulus)), False),
+        (lambda z: phi.fuse(lambda z: z.abs() ** 0.3)(z), False),
+        (lambda z, p=np.float64(0.3): phi.pow(phi.abs(z), p), False),  # noqa: B008
+    ],
+)
+def test_our_gradients_survive_compiled_checkpoints_and_closures(function, enabled):
+    compiled, z = torch.compile(function, backend="aot_eager", fullgraph=True), silent_input()[0]
+    results = with_gradients(phi.enable()(compiled) if enabled else compiled, z)
+    assert_close(results, with_gradients(phi.enable()(root_of_modulus), z))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_compiled_function(backend):
+    def tangents(x):
+        with torch.no_grad(), forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, torch.ones_like(x))
+            plain = forward_ad.unpack_dual(phi.abs(dual) + dual).tangent
+        return plain, torch.func.jvp(phi.abs, (x,), (2 * x,))[1]
+
+    results = torch.compile(tangents, backend=backend, fullgraph=True)(torch.tensor([-1.0, 2.0]))
+    assert [x.tolist() for x in results] == [[0, 2], [2, 4]]
 
 
 def test_opcheck():

@@ -82,6 +82,10 @@ ROWS = [
     (phi.floor_divide, [-1.0, inf], 1, -1, 0, 0),
     (phi.remainder, [3e37, 7e-3], 1, 0.00492775, 1, ANY),
     (phi.remainder, [1e30, 1e-30], 1, 8.166816e-31, 1, ANY),
+    (phi.remainder, [1e30, 1e-10], 1e-10, ANY, 1e-10, -1e30),
+    (phi.remainder, [1e30, 1e-10], 0, ANY, 0, 0),
+    (phi.remainder, [1e30j, 1e-30 + 0j], 1e-30, ANY, ANY, 1e30j),
+    (phi.pow, [1 + 0j, c(inf, nan)], 1, 1 + 0j, ANY, 0j),
     (phi.remainder, [1.0, 0.1], 1, 0.1, 1, -9),
     (phi.remainder, [-1e-30, 1e30], 1, 1e30, 1, 1),
     (phi.remainder, [-1e-10, 1.0], 1, 1, 1, 1),
@@ -230,6 +234,7 @@ def test_python_numbers_keep_their_precision(device):
     assert phi.pow(of(3, torch.int32), 21).item() == 1870418611
     assert phi.remainder(of(7, torch.int32), 2.5).item() == 2
     assert phi.remainder(of(7, torch.int32), 0.5).item() == 0
+    assert phi.floor_divide(2**63, 2.0).item() == 2.0**62
     assert phi.abs(of(-(2**31), torch.int32)).item() == -(2**31)
 
 
@@ -244,6 +249,7 @@ def test_second_gradients(device):
     assert_row(second(phi.abs, 1e30, 1.0, 1e30), [0, 1e30])
     assert_row(second(phi.abs, 1e-30, 1.0, 1e-30), [0, 1e-30])
     assert_row(second(lambda x: phi.pow(x, 3), 1 + 2j, 2 + 1j, 1 + 3j), [-30 - 90j, ANY])
+    assert_row(second(lambda x: phi.pow(x, 2**25), -1.0, 1.0, 1.0), [2.0**50, -(2.0**25)])
     for function in (phi.abs, phi.angle):
         assert_row(second(function, 0j, 2.0, 1 + 2j), [0j, 0])
 

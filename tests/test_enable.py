@@ -122,3 +122,27 @@ def test_a_checkpoint_from_outside_recomputes_on_torch():
     with phi.enable():
         result.backward()
     assert_identical(z.grad, with_gradients(lambda z: (z.sgn() ** 2).abs().sum(), z, upstream=1)[1])
+
+
+def test_generators_are_decorated_and_classes_refused():
+    @phi.enable()
+    def steps():
+        yield enabled()
+        yield enabled()
+
+    assert [(inside, enabled()) for inside in steps()] == [(True, False)] * 2
+    with pytest.raises(TypeError, match="cannot decorate a class"):
+        phi.enable()(torch.nn.Linear)
+
+
+def test_reductions_and_overriding_subclasses_stay_torchs():
+    class Loud(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return "mine" if func is torch.abs else super().__torch_function__(func, types, args, kwargs)
+
+    x = torch.tensor([[1.0, 2.0]])
+    with phi.enable():
+        assert torch.max(x, out=torch.empty(())) == x.max(dim=torch.tensor(1)).values == 2
+        assert torch.abs(x.as_subclass(Loud)) == "mine"
+        assert rerouted(torch.nn.Parameter(x).abs())

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from table import INTEGERS, POINTWISE, SINGLES, assert_identical, cases
@@ -38,7 +39,12 @@ BAD = [
     (lambda: phi.transpose(x, [0]), RuntimeError, "transpose.*2 dimensions, got 1"),
     (lambda: phi.transpose(x[0, 0], [0]), RuntimeError, "transpose.*0 dimensions, got 1"),
     (lambda: phi.transpose(x, 0, 2), IndexError, r"transpose.*\[-2, 1\], but got 2"),
-    (lambda: phi.transpose(x, 0), TypeError, "transpose.*sequence"),
+    (lambda: phi.transpose(x, 0), TypeError, "transpose.*dim1"),
+    (lambda: phi.transpose(x, torch.tensor(0)), TypeError, "transpose.*sequence"),
+    (lambda: phi.diag(x, 0, "a"), TypeError, "diag.*str"),
+    (lambda: phi.diag(n.long(), 0, np.uint64(2**64 - 1)), RuntimeError, "diag.*padding_value"),
+    (lambda: phi.diag(x[0], out=x.double()), RuntimeError, "diag.*float64"),
+    (lambda: phi.pow(2, x.to_sparse()), NotImplementedError, "pow.*sparse"),
     (lambda: phi.transpose(x), TypeError, "transpose.*either"),
     (lambda: phi.permute(x, [0, 1.0]), TypeError, "permute.*float"),
     (lambda: phi.permute_copy(x, [0, -3]), IndexError, "permute_copy.*-3"),
@@ -119,6 +125,7 @@ def test_out_may_be_an_input_or_lie_among_one():
     assert_identical(phi.permute_copy(b := a.clone(), (1, 0), out=b), a.T)
     c = torch.complex(a, a.T)
     assert_identical(phi.abs(b := c.clone(), out=b.imag), phi.abs(c))
+    assert_identical(phi.abs(b := c.clone(), out=b.view(torch.float32).view(-1, 40)[40:]), phi.abs(c))
 
 
 def test_out_casts_and_resizes():

@@ -1,7 +1,10 @@
 """`phi.fuse`: a fused chain is the unfused one, and refuses by name what it cannot hold."""
 
+import copy
+import pickle
 import random
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -134,16 +137,14 @@ def test_captured_values_are_never_frozen():
     assert pointwise_kernel.cache_info().misses == before
 
 
-def test_methods_captured_stand_ins_and_updates_in_place():
+def test_methods_and_captured_stand_ins():
     class Scale(torch.nn.Module):
         weight = torch.tensor([2.0])
 
         @phi.fuse
         def forward(self, x):
-            y = np.float64(3) * x
-            alias = y
-            y += self.weight * x
-            return phi.fuse(lambda w: w * alias)(self.weight)
+            y = np.float64(3) * x + self.weight * x
+            return phi.fuse(lambda w: w * y)(self.weight)
 
     assert Scale()(torch.ones(2)).tolist() == [10, 10]
 
@@ -153,7 +154,24 @@ def update(x):
     return x
 
 
+def without_gradient(x):
+    with torch.no_grad():
+        return x.abs()
+
+
+def changing_constant(x):
+    k = torch.ones(())
+    return x + k + k.add_(1)
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x // 1)
+
+
 REFUSED = [
+    (without_gradient, "no_grad"),
+    (Rounding.apply, "autograd.Function"),
+    (changing_constant, "in-place write"),
     (lambda x: x.sum(), "sum"),
     (lambda x: torch.mean(x), "mean"),
     (lambda x: torch.cat([x, x]), "cat"),
@@ -191,3 +209,60 @@ def test_strings_and_escaped_values_are_refused():
 def test_lanes_past_the_end_divide_by_nothing():
     x = torch.tensor([7, 9, 4])
     assert_identical(phi.fuse(lambda x: 10 // (x - 1))(x), 10 // (x - 1))
+
+
+def test_more_of_torchs_pointwise_ops(device):
+    def body(x):
+        mask = torch.logical_and(torch.greater(x, 0), torch.logical_not(x > 2)).float()
+        unit = torch.polar(torch.ones_like(x), torch.sin(x, out=None)).real + torch.zeros_like(x)
+        return (mask + unit).double() * x.detach().clamp(max=1), x.clamp(min=0).sqrt()
+
+    x = torch.tensor([-1.0, 0.5, 3.0, torch.nan], device=device)
+    for index in range(2):
+        pair = (with_gradients(lambda x, f=f, i=index: f(x)[i], x) for f in (phi.fuse(body), body))
+        assert_close(*pair, equal_nan=True, rtol=1e-6, atol=1e-6)
+
+
+def test_results_share_no_more_of_the_graph_than_they_must():
+    a, b, c = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True), torch.ones(2)
+    u, v = phi.fuse(lambda a, b: (a * a, b * b))(a, b)
+    u.sum().backward(), v.sum().backward()
+    a.grad = b.grad = None
+    u, _, w = phi.fuse(lambda a, b, c: (a * c, a * b, c * 2))(a, b, c)
+    u.sum().backward()
+    assert (a.grad.tolist(), b.grad, w.requires_grad) == ([1, 1], None, False)
+
+
+def test_a_captured_tensor_is_read_when_it_is_used_in_inference_mode():
+    with torch.inference_mode():
+        assert phi.fuse(changing_constant)(torch.zeros(1)).item() == 3
+
+
+def test_a_result_that_would_hide_stand_ins_is_refused():
+    with pytest.raises(TypeError, match="not SimpleNamespace"):
+        phi.fuse(lambda x: SimpleNamespace(y=x * 2))(torch.ones(1))
+
+
+class Holder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+        self.steps = phi.fuse(self.scale), phi.fuse(by_polar)
+
+    def scale(self, z):
+        return z * self.weight
+
+    @phi.fuse
+    def twice(self, z):
+        return 2 * z
+
+    def forward(self, z):
+        return self.twice(self.steps[1](self.steps[0](z), 1))
+
+
+def test_copies_of_a_model_use_their_own_parameters():
+    model = Holder()
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        twin.weight.data.fill_(5)
+        assert twin(torch.tensor(1j)) == 10j
+    assert torch.compile(model, backend="aot_eager", fullgraph=True)(torch.tensor(1j)) == 2j

@@ -88,6 +88,8 @@ def test_diag_edges(device):
     [
         (torch.float64, 0.1),
         (torch.float64, 1e300),
+        (torch.float32, torch.finfo().max),
+        (torch.float32, -torch.inf),
         (torch.int64, 2**62 + 1),
         (torch.int32, -2.0),
         (torch.complex128, 0.1j),

@@ -134,6 +134,7 @@ def test_default_dtype_is_followed():
 def test_rarer_dtypes(dtype):
     x = torch.arange(12).reshape(3, 4).to(dtype)
     assert torch.equal(phi.abs(x).float(), x.float())
+    assert torch.equal(phi.real_to_complex(x), x.float() + 0j)
     assert torch.equal(phi.permute_copy(x, (1, 0)).float(), x.float().T)
     assert torch.equal(phi.diag(x[1]).float(), x[1].float().diag())
 
@@ -184,6 +185,17 @@ def test_views_refuse_the_writes_that_torchs_refuse(op):
         op.ours(leaf[0]).mul_(2)
     with pytest.raises(RuntimeError, match="multiple views"):
         op.ours((leaf * 2).unbind()[0]).mul_(2)
+
+
+@pytest.mark.parametrize("op", VIEWS, ids=lambda op: op.name)
+def test_views_of_conjugates_and_of_inference_parameters(op):
+    z = sample((3, 4), torch.complex64)
+    ours, theirs = (with_gradients(lambda z, f=f: f(z.conj()), z)[1] for f in (op.ours, op.torchs))
+    assert ours.is_conj() == theirs.is_conj()
+    assert_close(ours, theirs)
+    with torch.inference_mode():
+        frozen = torch.nn.Parameter(z.clone())
+    assert_close(op.ours(frozen), op.torchs(frozen))
 
 
 def test_real_tensors_pass_through():

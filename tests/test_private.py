@@ -91,3 +91,13 @@ def test_checkpoints_take_their_function_second():
         list(inspect.signature(getattr(owner, name)).parameters)[1] for owner, name, _ in _private.checkpoint_entries()
     ]
     assert names == ["recompute_fn", "run_function"]
+
+
+def test_writes_are_counted_outside_inference_mode():
+    assert _private.version(x.clone().add_(1)) == 1
+    with torch.inference_mode():
+        assert _private.version(x.clone()) is None
+
+
+def test_a_jagged_tensor_remembers_its_lengths():
+    assert _private.cached_lengths(torch.nested.nested_tensor([x, x[:1]], layout=torch.jagged)) == (1, 2)

@@ -13,6 +13,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
+from torch_phi._arguments import autocasts
 
 
 class Tagged(torch.Tensor):
@@ -67,7 +68,7 @@ def test_inference_mode_checkpoint_and_hooks(op, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_autocast_gives_torchs_dtypes(dtype, request):
+def test_autocast_gives_torchs_dtypes(dtype):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     x = torch.rand(4, dtype=dtype, device=device)
     with torch.autocast(device, dtype):
@@ -77,11 +78,13 @@ def test_autocast_gives_torchs_dtypes(dtype, request):
             assert op.ours(*[x] * op.arity).dtype == phi.fuse(op.torchs)(*[x] * op.arity).dtype == dtype
 
 
-def test_cuda_autocast_rule(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    with FakeTensorMode(), torch.autocast("cuda", torch.float16):
-        x = torch.ones(3, dtype=torch.float16, device="cuda")
-        assert (phi.pow(x, 2).dtype, phi.abs(x).dtype) == (torch.float32, torch.float16)
+@pytest.mark.parametrize(
+    "name", ["abs", "angle", "exp", "log", "sqrt", "pow.Tensor_Tensor", "polar", "maximum", "hypot"]
+)
+def test_the_cuda_autocast_rule_is_torchs(name, monkeypatch):
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: True)
+    listed = torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")
+    assert autocasts(name.partition(".")[0], "cuda") == listed
 
 
 @phi.fuse
@@ -156,6 +159,8 @@ def test_nested(op, dtype, layout):
 
 
 def test_jagged_with_dense_operands():
+    packed = torch.nested.nested_tensor([torch.rand(2, 3), torch.rand(1, 3)], layout=torch.jagged)
+    assert phi.pow(packed, 2).to_padded_tensor(0.0).shape == (2, 2, 3)
     x = torch.nested.as_nested_tensor([torch.rand(1, 4), torch.rand(3, 4)], layout=torch.jagged)
     for other in (2.5, torch.rand(4), torch.rand(1, 1, 4), torch.rand(2, 1, 4)):
         assert_close(phi.pow(x, other).values(), torch.pow(x, other).values())

@@ -1,6 +1,6 @@
 """Check and normalise what users pass: tensors, numbers, axes and padding values."""
 
-import cmath
+import math
 import numbers
 import operator
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 def is_tensor_like(x: object) -> bool:
     """Whether x is a tensor or stands for one, as a value in a fused chain or an fx proxy does."""
-    return hasattr(type(x), "__torch_function__")
+    return not isinstance(x, np.ndarray) and hasattr(type(x), "__torch_function__")
 
 
 def inexact(dtype: torch.dtype) -> bool:
@@ -35,13 +35,15 @@ def operand(name: str, argument: str, x: Any, beside: Any = None) -> Any:
     """A tensor as it is, or any kind of number as the built-in one that it equals."""
     if isinstance(x, Tensor) or type(x) is float or isinstance(x, (bool, *SYMBOLIC)) or is_tensor_like(x):
         return x
+    if isinstance(x, np.ndarray) and torch.compiler.is_dynamo_compiling():  # its form of a NumPy scalar
+        return torch.as_tensor(x)
     if isinstance(x, int | np.integer):
         x = int(x)
         if -(2**63) <= x < 2**63:
             return x
         if not 0 < x < 2**64:
             raise OverflowError(f"{name}(): argument '{argument}' does not fit in 64 bits")
-        return float(x) if isinstance(beside, Tensor) and inexact(beside.dtype) else x - 2**64
+        return x - 2**64 if isinstance(beside, Tensor) and not inexact(beside.dtype) else float(x)
     if isinstance(x, np.bool_):
         return bool(x)
     if isinstance(x, numbers.Complex):
@@ -86,7 +88,7 @@ def axis(name: str, argument: str, x: Any, rank: int) -> int:
 
 
 def permutation(name: str, argument: str, axes: Any, rank: int) -> tuple[int, ...]:
-    if not isinstance(axes, Iterable) or isinstance(axes, str | set | dict):
+    if not isinstance(axes, Iterable) or isinstance(axes, str | set | dict) or getattr(axes, "ndim", 1) != 1:
         raise TypeError(f"{name}(): argument '{argument}' must be a sequence of ints, not {type(axes).__name__}")
     axes = list(axes)
     if len(axes) != rank:
@@ -103,14 +105,16 @@ def padding(name: str, value: Any, dtype: torch.dtype) -> Number:
         if value.numel() != 1 or value.requires_grad:
             raise TypeError(f"{name}(): argument 'padding_value' must be one number, with no gradient")
         value = value.item()
-    value = value if type(value) is int else operand(name, "padding_value", value)
+    value = int(value) if type(value) is int or isinstance(value, np.integer) else operand(name, "padding_value", value)
     if isinstance(value, complex) and not dtype.is_complex and value.imag == 0:
         value = value.real
     if inexact(dtype):
         parts = (value.real, value.imag) if isinstance(value, complex) else (value,)
-        fits = all(not torch.finfo(dtype).max < abs(part) < cmath.inf for part in parts)
+        info = torch.finfo(dtype)
+        fits = all(not info.max < abs(part) / (1 + info.eps / 4) < math.inf for part in parts)  # as they round
         if fits and (dtype.is_complex or len(parts) == 1):
-            return value if len(parts) == 2 else float(value)
+            held = [max(-info.max, min(float(part), info.max)) if abs(part) < math.inf else part for part in parts]
+            return complex(*held) if len(held) == 2 else held[0]
     else:
         low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         if not isinstance(value, complex) and low <= value <= high and value == int(value):

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_phi import _private
+
 Local = Callable[[Sequence[Any]], Sequence[Tensor]]
 Lift = Callable[[str, Local, Sequence[Any]], Sequence[Tensor]]
 
@@ -83,7 +85,9 @@ def _jagged(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
         return x.values()
 
     return [
-        torch.nested.nested_tensor_from_jagged(result, first.offsets(), first.lengths(), ragged)
+        torch.nested.nested_tensor_from_jagged(
+            result, first.offsets(), first.lengths(), ragged, *_private.cached_lengths(first)
+        )
         for result in run([values(x) for x in operands])
     ]
 
@@ -94,6 +98,8 @@ def _nested(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
     nested = {i: x.unbind() for i, x in enumerate(operands) if isinstance(x, Tensor) and x.is_nested}
     rows = [dict(zip(nested, row, strict=True)) for row in zip(*nested.values(), strict=True)]
     results = [run([row.get(i, x) for i, x in enumerate(operands)]) for row in rows]
+    if not results:
+        return [operands[min(nested)].clone()]
     return [torch.nested.as_nested_tensor(list(pieces)) for pieces in zip(*results, strict=True)]
 
 
@@ -101,7 +107,12 @@ def _sparse(name: str, run: Local, operands: Sequence[Any]) -> Sequence[Tensor]:
     if name == "gradient":  # a sparse gradient has reached a dense op
         return run([dense(x) for x in operands])
     x, *others = operands
-    if name not in _KEEP_ZERO or any(isinstance(other, Tensor) and other.ndim for other in others):
+    if (
+        name not in _KEEP_ZERO
+        or not isinstance(x, Tensor)
+        or x.is_mkldnn
+        or any(isinstance(other, Tensor) and other.ndim for other in others)
+    ):
         layouts = " and ".join(str(x.layout) for x in operands if isinstance(x, Tensor))
         raise NotImplementedError(f"{name}: not implemented for {layouts}; call to_dense() first")
     if name == "pow" and others[0] == 0:

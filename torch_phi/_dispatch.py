@@ -1,6 +1,7 @@
 """Run a pointwise program: straight on a kernel for plain eager tensors, or else as a registered op."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -129,6 +130,9 @@ class Pointwise(Function):
             elif not planned.kinds or planned.kinds[index] != NUMBER:
                 saved[index] = None
                 others.append((index, (x.shape, x.dtype, x.device)))
+        if len(results) > 1 and not planned.kinds:  # under a transform, a result may carry a tangent instead
+            pairs = zip(results, planned.graph.program.sources, strict=True)
+            ctx.mark_non_differentiable(*(x for x, used in pairs if not any(ctx.needs_input_grad[1 + i] for i in used)))
         ctx.state = planned, others
         ctx.save_for_backward(*saved)
         return tuple(results)
@@ -143,8 +147,11 @@ class Pointwise(Function):
             given.append(grad is not None)
             if grad is not None:
                 operands.append(grad)
-        if True not in given:
-            return (None,) * (1 + len(wanted))
+        if False in given:  # an operand that only unused results depend on gets no gradient, rather than zeros
+            reached = set().union(*compress(planned.graph.program.sources, given))
+            wanted = tuple(flag and index in reached for index, flag in enumerate(wanted))
+            if True not in wanted:
+                return (None,) * (1 + len(wanted))
         results = _derive(planned, vjp(planned.graph.program.text, wanted, tuple(given)), operands)
         if len(results) == len(wanted):
             return None, *results
@@ -154,7 +161,7 @@ class Pointwise(Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         with _private.forward_mode():
-            operands = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            operands = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
             operands += [tangent for tangent in tangents if tangent is not None]
             planned = ctx.state[0]
             program = jvp(planned.graph.program.text, (tangent is not None for tangent in tangents))

@@ -42,9 +42,9 @@ def _defer(function: Callable[..., Tensor], x: Any, *args: Any, **kwargs: Any) -
 
 def _swap_or_permutation(name: str, x: Tensor, dim0: Any, dim1: Any, perm: Axes | None) -> tuple[int, ...]:
     rank = x.ndim
-    if dim1 is None and (dim0 is None) != (perm is None):
+    if dim1 is None and (dim0 is None) != (perm is None) and not isinstance(dim0, int):
         return permutation(name, "perm", perm if dim0 is None else dim0, rank)
-    if dim0 is None or perm is not None:
+    if dim0 is None or dim1 is None or perm is not None:
         raise TypeError(f"{name}(): give either two axes, dim0 and dim1, or one permutation, perm")
     a, b = axis(name, "dim0", dim0, rank), axis(name, "dim1", dim1, rank)
     return tuple([b if index == a else a if index == b else index for index in range(rank)])
@@ -118,6 +118,7 @@ def diag(
     if out is not None:
         _out.check("diag", [x], out)
     if x.ndim == 2:
+        _arguments.operand("diag", "padding_value", padding_value)
         result = _movement.diagonal(x, max(-x.shape[0], min(k, x.shape[1])), (), 0)
     else:
         side = x.numel() + (k if k >= 0 else -k)
@@ -125,4 +126,4 @@ def diag(
             raise RuntimeError(f"diag: a {side} x {side} result is too large to allocate")
         fill = _arguments.padding("diag", padding_value, x.dtype)
         result = _movement.diagonal(x if x.ndim else x[None], k, (side, side), fill)
-    return result if out is None else _out.copy("diag", result, [], out)
+    return result if out is None else _out.copy("diag", result, [], out, exact=x.ndim < 2)

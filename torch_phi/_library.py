@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from csrc_py import copies
 from csrc_py.plan import plan
@@ -69,7 +70,9 @@ class _Redispatch:
 
 
 def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
-    if not (torch.is_grad_enabled() or _private.intercepted() or foreign(tensors)):  # as inside a compiled graph
+    watched = torch.is_grad_enabled() or _private.intercepted() or foreign(tensors)
+    # A compiled graph needs no node, unless it has opened forward mode, which it does behind Python's back.
+    if not watched and all(forward_ad.unpack_dual(x, level=0).tangent is None for x in tensors):
         with _private.skipping_autograd():
             return _pointwise(program, kinds, tensors)
     with _private.single_level():

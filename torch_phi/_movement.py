@@ -17,7 +17,7 @@ Run = Callable[..., Tensor]
 
 def view(function: type[Function], native: Run, x: Tensor, *args: Any) -> Tensor:
     """torch's view. Past the plain eager case torch also differentiates it, which it does exactly."""
-    if plain((x,)) and x.requires_grad and torch.is_grad_enabled():
+    if plain((x,)) and x.requires_grad and torch.is_grad_enabled() and not x.is_inference():
         return _private.allow_writes(function.record(x, *args), x)
     return native(x, *args)
 
@@ -74,11 +74,14 @@ class Real(Function):
 
     @staticmethod
     def forward(ctx: Any, z: Tensor) -> Tensor:
+        ctx.conj = z.is_conj()
         return z.real
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch_phi.real_to_complex(_containers.dense(grad))
+        result = torch_phi.real_to_complex(_containers.dense(grad))
+        # As in torch, the bit cancels the input's, so that a leaf's gradient has none. Optimisers need that.
+        return result.conj() if ctx.conj else result
 
 
 class Imag(Function):
@@ -88,11 +91,13 @@ class Imag(Function):
 
     @staticmethod
     def forward(ctx: Any, z: Tensor) -> Tensor:
+        ctx.conj = z.is_conj()
         return z.imag
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch_phi.imag_to_complex(_containers.dense(grad))
+        grad = _containers.dense(grad)
+        return torch_phi.imag_to_complex(-grad).conj() if ctx.conj else torch_phi.imag_to_complex(grad)
 
 
 class Conj(Function):

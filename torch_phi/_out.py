@@ -42,8 +42,12 @@ def _tangled(name: str, operands: Sequence[Any], out: Tensor) -> bool:
     for x in operands:
         if isinstance(x, Tensor) and x.untyped_storage().data_ptr() == storage and x.numel() and out.numel():
             (start, stop, gapless), (first, last, whole) = _extent(x), _extent(out)
-            if start < last and first < stop and (start, stop, x.stride()) != (first, last, out.stride()):
-                if gapless and whole:
+            if (
+                start < last
+                and first < stop
+                and (start, stop, x.shape, x.stride()) != (first, last, out.shape, out.stride())
+            ):
+                if gapless and whole and x.itemsize == out.itemsize:
                     raise RuntimeError(
                         f"{name}: some elements of an input and of out refer to a single memory location"
                     )

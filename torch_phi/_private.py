@@ -12,9 +12,12 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad, profiler
+from torch.utils._contextlib import context_decorator
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+decorated = context_decorator  # as torch.no_grad() decorates, so generators too
+HigherOrderOperator = torch._ops.HigherOrderOperator
 any_autocast = torch._C._is_any_autocast_enabled
 profiled = torch._C._profiler._RecordFunctionFast
 single_level = enable_single_level_autograd_function  # lets a Function run at one level of torch.func
@@ -117,3 +120,20 @@ def in_mode(kind: type) -> bool:
     return torch_function_modes() and any(
         isinstance(mode, kind) for mode in torch.overrides._get_current_function_mode_stack()
     )
+
+
+def despite_side_effects(function: Callable[[], Any]) -> Any:
+    """Call a function that enters and leaves a mode, which torch.compile otherwise refuses inside a checkpoint."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(function)
+    return function()
+
+
+def version(x: Tensor) -> int | None:
+    """The count of writes to a tensor, or None where it cannot be known."""
+    return None if torch.compiler.is_dynamo_compiling() or x.is_inference() else x._version
+
+
+def cached_lengths(jagged: Any) -> tuple[int | None, int | None]:
+    """The least and greatest row length of a jagged tensor, on which the shape of its padded form depends."""
+    return jagged._maybe_min_seqlen, jagged._maybe_max_seqlen

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from torch_phi import _arguments, _private
@@ -10,7 +11,7 @@ Step = tuple[Any, ...]  # an op's name, then its arguments: n >= 0 is input n, a
 
 
 def refuse(what: str) -> NoReturn:
-    raise NotImplementedError(f"fuse: {what} is not a pointwise op that can be fused; move it outside the function")
+    raise NotImplementedError(f"fuse: {what} cannot be part of a fused function; move it outside")
 
 
 class Symbol:
@@ -25,7 +26,8 @@ class Tape:
         self.symbol = symbol
         self.inputs: list[Any] = []
         self.steps: list[Step] = []
-        self.open = True
+        self.versions: list[tuple[Tensor, int | None]] = []
+        self.open, self.grad_enabled = True, torch.is_grad_enabled()
 
     def reference(self, x: Any) -> int:
         """Any tensor or number that a step uses becomes an input, so its value is never part of the program."""
@@ -37,18 +39,28 @@ class Tape:
             for index, known in enumerate(self.inputs):
                 if known is x:
                     return index
+            self.versions.append((x, _private.version(x)))
         self.inputs.append(x)
         return len(self.inputs) - 1
 
     def step(self, name: str, *operands: Any) -> Any:
+        if torch.is_grad_enabled() != self.grad_enabled:
+            refuse("a change of grad mode, as by no_grad() or a custom autograd.Function (use detach()),")
         references = []
         for x in operands:
+            if isinstance(x, Tensor) and _private.version(x) is None:
+                x = x.clone()  # a later write to a captured tensor could not be noticed
             references.append(self.reference(x if type(x) is self.symbol else _arguments.operand(name, "other", x)))
         if _private.any_autocast() and any(
             isinstance(x, Tensor) and _arguments.autocasts(name, x.device.type) for x in self.inputs
         ):
             references = [self._append(("autocast", reference)) for reference in references]
         return self.symbol(self, self._append((name, *references)))
+
+    def check_unchanged(self) -> None:
+        """The kernel reads its inputs after the body has ended."""
+        if any(version is not None and version != _private.version(x) for x, version in self.versions):
+            refuse("an in-place write to a tensor that the chain has already used")
 
     def _append(self, step: Step) -> int:
         self.steps.append(step)

@@ -24,6 +24,10 @@ def _binary(name: str) -> Function:
     return lambda input, other: _step(name, input, other)
 
 
+def _logical(name: str) -> Function:
+    return lambda input, other: _step(f"bitwise_{name}", input != 0, other != 0)
+
+
 def _scaled(name: str) -> Function:
     return lambda input, other, *, alpha=None: _step(name, input, other if alpha is None else other * alpha)
 
@@ -63,6 +67,11 @@ _METHODS: dict[str, Function] = {
     **{f"__{name}__": route for name, route in (_ARITHMETIC | _LOGIC | _COMPARISONS).items()},
     **{f"__r{name}__": reflected(route) for name, route in (_ARITHMETIC | _LOGIC).items()},
     **{f"bitwise_{name}": route for name, route in _LOGIC.items()},
+    **{f"logical_{name}": _logical(name) for name in _LOGIC},
+    **dict(zip(["less", "less_equal", "greater", "greater_equal"], _COMPARISONS.values(), strict=False)),
+    **{name: _unary(name) for name in ("cos", "sin", "square", "detach", "float", "double", "ones_like", "zeros_like")},
+    "logical_not": lambda input: _step("eq", input, False),
+    "not_equal": _COMPARISONS["ne"],
     "add": _ARITHMETIC["add"],
     **dict.fromkeys(["sub", "subtract"], _ARITHMETIC["sub"]),
     **dict.fromkeys(["mul", "multiply"], _ARITHMETIC["mul"]),
@@ -75,10 +84,7 @@ _METHODS: dict[str, Function] = {
     "max": lambda input, other=None, **_: _extreme("max", input, other),
     "min": lambda input, other=None, **_: _extreme("min", input, other),
     "conj": _unary("conj_physical"),
-    "cos": _unary("cos"),
-    "sin": _unary("sin"),
     "relu": _relu,
-    "square": lambda input: _step("square", input),
     "reciprocal": lambda input: _step("div", 1, input),
     "where": lambda self, condition, other: _where(condition, self, other),
     "__pos__": lambda input: input,
@@ -97,6 +103,10 @@ _REFUSED = {
     "__array__": "conversion to NumPy",
     "__matmul__": "matmul (@)",
     "__rmatmul__": "matmul (@)",
+    **{
+        f"__i{name}__": f"in-place {name} (write y = y + x, not y += x)"
+        for name in (*_ARITHMETIC, *_LOGIC, "pow", "mod", "floordiv")
+    },
 }
 
 
@@ -133,20 +143,5 @@ def _refusing(what: str) -> Callable[..., NoReturn]:
     return lambda *_, **__: refuse(what)
 
 
-def _in_place(name: str) -> Function:
-    """`x += y` may rebind an intermediate value. On an argument it would change the caller's tensor."""
-    route = _METHODS[f"__{name}__"]
-
-    def update(self: Traced, other: Any) -> Traced:
-        if self.index >= 0:
-            refuse(f"in-place {name} on an argument")
-        self.index = route(self, other).index
-        return self
-
-    return update
-
-
 for _name, _method in (_METHODS | {name: _refusing(what) for name, what in _REFUSED.items()}).items():
     setattr(Traced, _name, _method)
-for _name in (*_ARITHMETIC, *_LOGIC, "pow", "mod", "floordiv"):
-    setattr(Traced, f"__i{_name}__", _in_place(_name))

@@ -3,7 +3,7 @@
 import torch
 
 from csrc_py.formulas.floats import NAN, exact_product, exact_sum, format_of, isinf, ldexp, split
-from csrc_py.formulas.polar import norm
+from csrc_py.formulas.polar import norm, refine
 from csrc_py.formulas.primitives import copysign, floor, fma, fmod, nonzero, pair, truncated_quotient, where
 from csrc_py.graph import Expr, branch, join, op
 
@@ -78,7 +78,14 @@ def _complex_remainder(x: Expr, y: Expr) -> Expr:
     return where((q == 0) & ~huge, x, ldexp(pair(real, imag), e))
 
 
-@op(lambda g, x, y: [g, -(g * (nearest_quotient(x, y).conj() if x.is_complex else floor_divide(x, y)))])
+def _remainder_rule(g: Expr, x: Expr, y: Expr) -> list[Expr]:
+    q = nearest_quotient(x, y) if x.is_complex else floor_divide(x, y)
+    (mg, eg), (mx, ex), (my, ey) = split(g), split(x), split(y)
+    past_range = ldexp(mg * (mx / my).conj(), eg + ex - ey)
+    return [g, -refine(isinf(q) & (y != 0), past_range, g * q.conj())]
+
+
+@op(_remainder_rule)
 def remainder(x: Expr, y: Expr) -> Expr:
     if x.is_complex:
         return _complex_remainder(x.to(torch.complex128), y.to(torch.complex128)).to(x.dtype)

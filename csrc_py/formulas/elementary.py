@@ -28,7 +28,7 @@ def _small_expm1(r: Expr) -> Expr:
     return fma(r * r, polynomial(r, coefficients.EXP[r.dtype]), r)
 
 
-def exp_parts(x: Expr, low: Expr | float = 0) -> tuple[Expr, Expr]:
+def exp_parts(x: Expr, low: Expr | None = None) -> tuple[Expr, Expr]:
     """(m, k) with exp(x + low) = m 2^k and |m| near 1, far past the point where exp itself overflows."""
     if x.is_complex:
         m, k = exp_parts(x.real)
@@ -38,11 +38,16 @@ def exp_parts(x: Expr, low: Expr | float = 0) -> tuple[Expr, Expr]:
         return m, k
     limit = 3.2 * format_of(x).bias  # beyond it, no three finite factors bring the result back into range
     head, rest = coefficients.LOG_2[x.dtype]
-    if isinstance(low, Expr):
-        low = where(abs(x) < limit, low, 0)
-    x = clip(x, limit)
-    k = nearest(x * math.log2(math.e))
-    return 1 + _small_expm1(fma(k, -head, x) + fma(k, -rest, low)), k
+    held = clip(x, limit)
+    k = nearest(held * math.log2(math.e))
+    r = fma(k, -head, held)  # exact
+    if low is None:
+        return 1 + _small_expm1(fma(k, -rest, r)), k
+    # Only the last sum rounds much, so a power that a float can hold comes out exactly.
+    low = fma(k, -rest, where(abs(x) < limit, low, 0))
+    high, carry = ordered_sum(constant(1, x.dtype), r)
+    r = r + low
+    return high + fma(r * r, polynomial(r, coefficients.EXP[r.dtype]), carry + low), k
 
 
 def _in_range(k: Expr) -> Expr:

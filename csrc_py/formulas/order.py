@@ -23,10 +23,12 @@ def minimum(x: Expr, y: Expr) -> Expr:
     return where(_above(y, x) | isnan(x), x, y)
 
 
+@op(lambda g, x, low: [where(x >= low, g, 0), where(x < low, g, 0)])
 def clamp_min(x: Expr, low: Expr) -> Expr:
     return where((x < low) | isnan(low), low, x)
 
 
+@op(lambda g, x, high: [where(x <= high, g, 0), where(x > high, g, 0)])
 def clamp_max(x: Expr, high: Expr) -> Expr:
     return where((x > high) | isnan(high), high, x)
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from csrc_py.formulas.elementary import assemble, exp_parts, log, log_parts, sqrt
-from csrc_py.formulas.floats import INF, NAN, exact_product, isinf, ldexp, moderate, split
+from csrc_py.formulas.floats import INF, NAN, exact_product, format_of, isinf, ldexp, moderate, split
+from csrc_py.formulas.polar import refine
 from csrc_py.formulas.primitives import floor, fma, isnan, signbit, where
 from csrc_py.graph import Expr, branch, branches, constant, holomorphic, op
 
@@ -46,7 +47,8 @@ def _parts(x: Expr, y: Expr) -> list[Expr]:
     """[m, k] with x ** y = m 2^k."""
     if x.is_complex:
         m, k = exp_parts(y * log(x))
-        return branches((x == 0) | (y == 0), [_at_pole(x, y), constant(0, k.dtype)], [m, k])
+        edge = (x == 0) | (x == 1) | (y == 0)
+        return branches(edge, [where(x == 1, x, _at_pole(x, y)), constant(0, k.dtype)], [m, k])
     high, low = log_parts(abs(x))
     product, error = exact_product(y, high)
     m, k = exp_parts(product, fma(y, low, error))
@@ -97,7 +99,13 @@ def _mixed_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     return c * power(x, y - 1) + exponent_grad(c * y, x, y - 1)
 
 
-@op(holomorphic(lambda g, c, x, y: [base_grad(g, x, y), base_grad(g * c * y, x, y - 1), _mixed_grad(g * c, x, y)]))
+def _base_rule(g: Expr, c: Expr, x: Expr, y: Expr) -> list[Expr]:
+    rounds = (abs(y.real) > format_of(y).whole) & (x != 0)  # where y - 1 may have the parity of y
+    curvature = refine(rounds, base_grad(g * c * (y - 1), x, y) / x, base_grad(g * c * y, x, y - 1))
+    return [base_grad(g, x, y), curvature, _mixed_grad(g * c, x, y)]
+
+
+@op(holomorphic(_base_rule))
 def base_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     """c y x ** (y - 1), with no factor leaving the range before the product does."""
     slope = _power_and_slope(x, y)[1]

@@ -55,6 +55,11 @@ def imag(z: Expr) -> Expr:
     return z.imag
 
 
+@op()
+def detach(x: Expr) -> Expr:
+    return x
+
+
 def times_i(z: Expr) -> Expr:
     return pair(-z.imag, z.real) if z.is_complex else pair(0, z)
 

@@ -69,6 +69,10 @@ def test_a_recorded_view_can_be_made_writable():
     assert source.tolist() == [2, 2]
 
 
+def test_a_single_level_function_runs_under_a_transform():
+    assert torch.func.grad(lambda x: _private.single_level(View)(x).sum())(x).tolist() == [1, 1]
+
+
 def test_calls_below_autograd_are_not_recorded():
     assert _private.below_autograd(torch.sin)(torch.ones(1, requires_grad=True)).grad_fn is None
 

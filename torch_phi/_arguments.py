@@ -88,6 +88,8 @@ def axis(name: str, argument: str, x: Any, rank: int) -> int:
 
 
 def permutation(name: str, argument: str, axes: Any, rank: int) -> tuple[int, ...]:
+    if type(axes) in (tuple, list) and {*map(type, axes)} == {int} and sorted(axes) == [*range(rank)]:
+        return tuple(axes)
     if not isinstance(axes, Iterable) or isinstance(axes, str | set | dict) or getattr(axes, "ndim", 1) != 1:
         raise TypeError(f"{name}(): argument '{argument}' must be a sequence of ints, not {type(axes).__name__}")
     axes = list(axes)

@@ -83,8 +83,13 @@ def foreign(tensors: Sequence[Tensor]) -> bool:
     return not is_dynamo_compiling() and (_private.exporting_to_onnx() or any(map(_private.wraps_tensors, tensors)))
 
 
+def bypasses_autograd(tensors: Sequence[Tensor]) -> bool:
+    """Whether foreign tensors would not reach a registered op's autograd kernel, which otherwise serves them."""
+    return foreign(tensors) and (torch.is_inference_mode_enabled() or _private.exporting_to_onnx())
+
+
 def registered(program: str, kinds: str, tensors: list[Tensor]) -> Sequence[Tensor]:
-    if foreign(tensors) and (torch.is_inference_mode_enabled() or _private.exporting_to_onnx()):
+    if bypasses_autograd(tensors):
         return with_torch_calls(program, kinds, tensors)
     return torch.ops.torch_phi.pointwise(program, kinds, tensors)
 

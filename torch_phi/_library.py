@@ -20,6 +20,9 @@ from torch_phi._arguments import permutation
 from torch_phi._dispatch import Pointwise, foreign, symbolic_call, with_torch_calls
 
 _library = torch.library.Library("torch_phi", "DEF")
+_record_pointwise, _record_permute, _record_diag = map(
+    _private.single_level, (Pointwise, _movement.TransposeCopy, _movement.Diag)
+)
 
 
 def _register(
@@ -75,8 +78,7 @@ def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list
     if not watched and all(forward_ad.unpack_dual(x, level=0).tangent is None for x in tensors):
         with _private.skipping_autograd():
             return _pointwise(program, kinds, tensors)
-    with _private.single_level():
-        return list(Pointwise.record(_Redispatch(program, kinds, tensors), *tensors))
+    return list(_record_pointwise(_Redispatch(program, kinds, tensors), *tensors))
 
 
 def _batch_first(program: str, kinds: str, size: int, tensors: list[Tensor], batched: list[bool]) -> list[Tensor]:
@@ -107,15 +109,12 @@ def _pointwise_old_vmap(program: str, kinds: str, tensors: list[Tensor]) -> list
 def _permute_autograd(x: Tensor, perm: list[int]) -> Tensor:
     if foreign([x]):
         return _movement.permuted_copy(x, tuple(perm))
-    with _private.single_level():
-        return _movement.TransposeCopy.record(_private.below_autograd(_permute), x, perm)
+    return _record_permute(_private.below_autograd(_permute), x, perm)
 
 
 def _diag_autograd(x: Tensor, *args: Any) -> Tensor:
-    if foreign([x]):
-        return _movement.diagonal_with_torch_calls(x, *args)
-    with _private.single_level():
-        return _movement.Diag.record(_private.below_autograd(_diag), x, *args)
+    run = _movement.diagonal_with_torch_calls if foreign([x]) else _private.below_autograd(_diag)
+    return _record_diag(run, x, *args)
 
 
 _pointwise: Any = _register(

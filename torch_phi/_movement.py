@@ -9,7 +9,7 @@ from torch import Tensor
 import torch_phi
 from csrc_py import copies
 from torch_phi import _containers, _private
-from torch_phi._dispatch import foreign, plain
+from torch_phi._dispatch import bypasses_autograd, foreign, plain
 from torch_phi._function import Function
 
 Run = Callable[..., Tensor]
@@ -64,7 +64,9 @@ def diagonal_with_torch_calls(x: Tensor, offset: int, shape: Sequence[int], padd
 def diagonal(x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
     if plain((x,)):
         return _eager(Diag, diagonal_kernel, x, offset, shape, padding)
-    return (diagonal_with_torch_calls if _torch_only(x) else torch.ops.torch_phi.diag)(x, offset, shape, padding)
+    if bypasses_autograd([x]):
+        return diagonal_with_torch_calls(x, offset, shape, padding)
+    return torch.ops.torch_phi.diag(x, offset, shape, padding)
 
 
 class Real(Function):

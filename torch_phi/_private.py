@@ -20,7 +20,6 @@ decorated = context_decorator  # as torch.no_grad() decorates, so generators too
 HigherOrderOperator = torch._ops.HigherOrderOperator
 any_autocast = torch._C._is_any_autocast_enabled
 profiled = torch._C._profiler._RecordFunctionFast
-single_level = enable_single_level_autograd_function  # lets a Function run at one level of torch.func
 skipping_autograd = torch._C._AutoDispatchBelowAutograd
 without_torch_function = torch._C.DisableTorchFunction
 torch_function_modes = torch._C._is_torch_function_mode_enabled
@@ -53,6 +52,18 @@ def wraps_tensors(x: Tensor) -> bool:
 def recorder(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`Function.apply` without its Python wrapper, which only serves torch.func."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def single_level(function: Any) -> Callable[..., Any]:
+    """`recorder` for an op's autograd kernel, which torch.func calls once for each of its levels."""
+    methods = {name: staticmethod(getattr(function, name)) for name in ("forward", "backward", "jvp")}
+    twin: Any = type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
+
+    def record(*args: Any) -> Any:
+        with enable_single_level_autograd_function():
+            return twin.apply(*args)
+
+    return record
 
 
 def below_autograd(op: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,7 +18,7 @@ from csrc_py.cpu.pointwise_kernel import Source, Target, pointwise_kernel
 from csrc_py.formulas.storage import computed_as
 from csrc_py.layout import Dim
 
-GRAIN = 16384  # the fewest elements worth a thread
+GRAIN, HEAVY_GRAIN = 16384, 4096  # the fewest elements worth a thread, for a short formula and a long one
 ALIGNMENT = 64  # threads cut a row at multiples of this, so that they share no cache line
 SHORT_ROW = 4  # rows of at most this length would leave most lanes of a vector idle
 LONG_ROW = 192  # rows of at least this length fill several vectors at a time
@@ -87,7 +87,8 @@ class PointwisePlan(Plan):
         self.kernel = pointwise_kernel(call.graph, sources, targets, long_rows)
 
         box = nest.whole(dims, [*(o.dtype.itemsize for o in tensors), *(o.dtype.itemsize for o in written)])
-        parts = self._share(box, len(tensors), max(1, min(threads, call.numel // GRAIN)))
+        grain = HEAVY_GRAIN if self.kernel.heavy else GRAIN
+        parts = self._share(box, len(tensors), max(1, min(threads, call.numel // grain)))
         self.table = nest.table(parts, blocks)
         self.address = self.table.buffer_info()[0]
         self.launch = self.kernel.launcher(len(parts))

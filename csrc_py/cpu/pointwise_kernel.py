@@ -39,6 +39,7 @@ class PointwiseKernel(Kernel):
         bits = {source.operand: (source.conj, source.neg) for source in sources}
         results = kernel_graph(graph, bits, [target.total is not None for target in targets], {})
         emitter = _Emitter(graph, sources, targets, results, long_rows)
+        self.heavy = emitter.heavy
         self.divides = any(expr.op is nonzero for expr in emitter.nodes)
         super().__init__(emitter.module())
 
@@ -60,8 +61,9 @@ class _Emitter:
         self.nodes = walk(self.roots)
         self.widest = max((expr.dtype.itemsize for expr in self.nodes if not expr.uniform), default=4)
         self.lanes = VECTOR_BYTES // self.widest
+        self.heavy = sum(expr.op is fma for expr in self.nodes) > 8  # more than a short formula has
         if long_rows:  # several registers at once hide the latency of a long chain of arithmetic
-            self.lanes *= 4 if sum(expr.op is fma for expr in self.nodes) > 6 else 2
+            self.lanes *= 4 if self.heavy else 2
         self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, NUMBER)}
         self.live = self.b.variable(vector(I1, [1] * self.lanes))
         self.arithmetic = Arithmetic(self.b, self.lanes, self._flag)

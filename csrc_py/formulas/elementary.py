@@ -28,6 +28,12 @@ def _small_expm1(r: Expr) -> Expr:
     return fma(r * r, polynomial(r, coefficients.EXP[r.dtype]), r)
 
 
+def _unclipped_exp_parts(x: Expr) -> tuple[Expr, Expr]:
+    head, rest = coefficients.LOG_2[x.dtype]
+    k = nearest(x, math.log2(math.e))
+    return 1 + _small_expm1(fma(k, -rest, fma(k, -head, x))), k
+
+
 def exp_parts(x: Expr, low: Expr | None = None) -> tuple[Expr, Expr]:
     """(m, k) with exp(x + low) = m 2^k and |m| near 1, far past the point where exp itself overflows."""
     if x.is_complex:
@@ -37,12 +43,12 @@ def exp_parts(x: Expr, low: Expr | None = None) -> tuple[Expr, Expr]:
         m, k = branches(~isfinite(x), [edge, where(isnan(k), 0, k)], [m * cis(x.imag), k])
         return m, k
     limit = 3.2 * format_of(x).bias  # beyond it, no three finite factors bring the result back into range
-    head, rest = coefficients.LOG_2[x.dtype]
     held = clip(x, limit)
-    k = nearest(held * math.log2(math.e))
-    r = fma(k, -head, held)  # exact
     if low is None:
-        return 1 + _small_expm1(fma(k, -rest, r)), k
+        return _unclipped_exp_parts(held)
+    head, rest = coefficients.LOG_2[x.dtype]
+    k = nearest(held, math.log2(math.e))
+    r = fma(k, -head, held)  # exact
     # Only the last sum rounds much, so a power that a float can hold comes out exactly.
     low = fma(k, -rest, where(abs(x) < limit, low, 0))
     high, carry = ordered_sum(constant(1, x.dtype), r)
@@ -61,14 +67,19 @@ def assemble(m: Expr, k: Expr) -> Expr:
 
 @op(holomorphic(lambda g, x: [times_exp(g, x)]))
 def exp(x: Expr) -> Expr:
-    return assemble(*exp_parts(x))
+    if x.is_complex:
+        return assemble(*exp_parts(x))
+    m, k = _unclipped_exp_parts(x)
+    return branch(~_in_range(k), ldexp(*exp_parts(x)), m * two_to(k))
 
 
 @op(holomorphic(lambda g, c, x: [times_exp(g, x), times_exp(g * c, x)]))
 def times_exp(c: Expr, x: Expr) -> Expr:
     """c exp(x), also where exp(x) alone is out of range."""
     (m, k), (factor, e) = exp_parts(x), split(c)
-    return branch(~_in_range(k), ldexp(factor * m, k + e), c * (m * two_to(k)))
+    special = ldexp(factor * m, k + e)
+    m, k = (m, k) if x.is_complex else _unclipped_exp_parts(x)
+    return branch(~_in_range(k), special, c * (m * two_to(k)))
 
 
 def _near_one(x: Expr) -> tuple[Expr, Expr]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from csrc_py.formulas.primitives import bitcast, clip, residual, where
+from csrc_py.formulas.primitives import bitcast, clip, fma, residual, where
 from csrc_py.graph import Expr, join, op
 
 INF, NAN = math.inf, math.nan
@@ -53,10 +53,10 @@ def moderate(x: Expr, share: float = 1.0) -> Expr:
     return within(abs(x.real) + abs(x.imag) if x.is_complex else abs(x), share)
 
 
-def nearest(x: Expr) -> Expr:
-    """The nearest integer, for |x| below half of `Format.whole`."""
+def nearest(x: Expr, factor: float) -> Expr:
+    """The integer nearest to x times `factor`, for a product below half of `Format.whole`."""
     shift = 1.5 * format_of(x).whole
-    return (x + shift) - shift
+    return fma(x, factor, shift) - shift
 
 
 @op()
@@ -100,7 +100,7 @@ def split(x: Expr) -> tuple[Expr, Expr]:
     subnormal = size < form.tiny
     e = exponent(where(subnormal, size * form.whole, size))
     e = where((size > 0) & (size < INF), where(subnormal, e - form.fraction_bits, e), 0)
-    half = nearest(e * 0.5)
+    half = nearest(e, 0.5)
     return join([part * two_to(-half) * two_to(half - e) for part in x.parts]), e
 
 

@@ -134,7 +134,7 @@ def atan2(y: Expr, x: Expr) -> Expr:
 def cis(theta: Expr) -> Expr:
     """cos θ + i sin θ, by polynomials on θ less a whole number of quarter turns (Cody and Waite)."""
     form = format_of(theta)
-    turns = nearest(theta * (2 / math.pi))
+    turns = nearest(theta, 2 / math.pi)
     r = theta
     for piece in coefficients.HALF_PI[theta.dtype]:
         r = fma(turns, -piece, r)

@@ -41,7 +41,7 @@ class Pointwise:
         if any(condition.dtype != torch.bool for condition in conditions):
             raise RuntimeError(f"{name}: the condition must be a bool tensor, got {conditions[0].dtype}")
         if self.same_dtype and values[0].dtype != values[1].dtype:
-            raise RuntimeError(f"{name}: expected one dtype, got {values[0].dtype} and {values[1].dtype}")
+            raise NotImplementedError(f"{name}: expected one dtype, got {values[0].dtype} and {values[1].dtype}")
         if self.real_parameter and values[-1].dtype.is_complex:
             raise RuntimeError(f"{name}: the second argument must be real, got {values[-1].dtype}")
         common = self.to or promote(((value.dtype, value.kind) for value in values), default)

@@ -238,7 +238,7 @@ def test_the_torchscript_tracer_and_its_onnx_exporter():
     operands = torch.randn(3, 3), torch.rand(3)
     assert_close(run_onnx(function, operands, "torchscript")[0], function(*operands))
     assert_identical(
-        torch.jit.trace(function, operands)(operands[0].T, operands[1]), function(operands[0].T, operands[1])
+        torch.jit._trace.trace(function, operands)(operands[0].T, operands[1]), function(operands[0].T, operands[1])
     )
 
 

@@ -28,6 +28,8 @@ def agree(actual, expected):
 def documented(name, operands, expected):
     """The elements at which docs/differences.md says that torch's value is not ours."""
     x, y = (widened(torch.as_tensor(t)) for t in (operands[0], operands[-1]))
+    if name == "angle" and not x.is_complex():
+        return (x == 0) & x.signbit()
     if name == "sgn":
         return ~x.isfinite()
     if name == "pow" and expected.is_complex():

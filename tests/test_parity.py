@@ -78,6 +78,7 @@ def test_promotion_is_torchs(name):
     compared = 0
     for x, y in [*itertools.product(operands, operands + numbers), *itertools.product(numbers, operands)]:
         dtype, result = torch.result_type(x, y), outcome(getattr(phi, name), x, y)
+        dtype = torch.complex64 if str(dtype) == "torch.bcomplex32" else dtype  # torch 2.16 has no ops for it
         if isinstance(result, NotImplementedError):
             assert not dtype.is_floating_point
         else:

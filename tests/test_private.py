@@ -32,7 +32,7 @@ def inside(context):
     "probe, wrapper",
     [
         (_private.intercepted, lambda f: torch.vmap(f)(x)),
-        (_private.intercepted, lambda f: torch.jit.trace(f, x)),
+        (_private.intercepted, lambda f: torch.jit._trace.trace(f, x)),
         (_private.intercepted, inside(forward_ad.dual_level)),
         (_private.intercepted, inside(lambda: FakeTensorMode(allow_non_fake_inputs=True))),
         (_private.profiling, inside(torch.profiler.profile)),

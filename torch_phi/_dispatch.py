@@ -102,7 +102,7 @@ def symbolic_call(program: str, kinds: str, tensors: Sequence[Tensor]) -> Call:
         Operand(x.dtype) if kind == NUMBER else Operand(x.dtype, x.shape, x.stride(), x.device)
         for kind, x in zip(kinds, tensors, strict=True)
     ]
-    holds = bool if torch.jit.is_tracing() else guard_or_false  # the tracer's sizes are tensors
+    holds = bool if _private.jit_tracing() else guard_or_false  # the tracer's sizes are tensors
     return Call(program, operands, kinds, torch.get_default_dtype(), holds=holds)
 
 

@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 decorated = context_decorator  # as torch.no_grad() decorates, so generators too
 HigherOrderOperator = torch._ops.HigherOrderOperator
 any_autocast = torch._C._is_any_autocast_enabled
+jit_tracing = _is_tracing
 profiled = torch._C._profiler._RecordFunctionFast
 skipping_autograd = torch._C._AutoDispatchBelowAutograd
 without_torch_function = torch._C.DisableTorchFunction

@@ -86,6 +86,13 @@ def describe(case: Case, times: dict[str, float]) -> str:
     return line
 
 
+def save(path: Path, rows: list[dict]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, [field.name for field in dataclasses.fields(Case)] + COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -112,13 +119,8 @@ def main() -> None:
             times = measure(case, args.device, [] if alone else _peers_for(case, args.device), None if alone else pool)
             print(describe(case, times), flush=True)
             rows.append(dataclasses.asdict(case) | {name: f"{time * 1e6:.4g}" for name, time in times.items()})
-    if args.save:
-        with args.save.open("w", newline="") as file:
-            writer = csv.DictWriter(
-                file, [field.name for field in dataclasses.fields(Case)] + COLUMNS, lineterminator="\n"
-            )
-            writer.writeheader()
-            writer.writerows(rows)
+            if args.save:  # after every case, so that a run cut short keeps its figures
+                save(args.save, rows)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import pages
 RESULTS = pages.DOCS.parent / "benchmarks" / "results"
 GROUPS = {
     "headline": "arithmetic ops, as above",
-    "forward": "the same and the cheap real ops, forward only",
+    "avx2": "the same, with both sides held to AVX2",
+    "forward": "arithmetic and cheap real ops, forward only",
     "fuse": "`compress`, `modrelu` and the fused polar chain",
     "cheap": "cheap real ops, `real`, `imag`, `conj`, `complex`",
     "dtypes": "float64, complex128 and 16-bit floats",
@@ -78,7 +79,7 @@ def chart(rows: list[dict[str, str]]) -> None:
 
 def main() -> None:
     rows = read("sweep.csv")
-    groups = {name: [row for row in rows if row["group"] == name] for name in GROUPS}
+    groups = {name: [row for row in rows if row["group"] == name] for name in GROUPS} | {"avx2": read("avx2.csv")}
     chart(groups["headline"])
 
     def fill(name: str, header: list[str], lines: Iterable, page: str = "performance.md") -> None:

@@ -16,6 +16,9 @@ from table import with_gradients
 from torch.testing import assert_close
 
 import torch_phi as phi
+from csrc_py.call import Call, Operand
+from csrc_py.plan import describe, plan_call
+from csrc_py.program import SINGLE
 
 pytestmark = pytest.mark.triton
 pytest.importorskip("triton")
@@ -39,6 +42,14 @@ def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, tmp_p
                     name
                 )
                 assert re.search(r"st\.global\.(v4\.b32|v2\.b64)", instructions), name
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.bfloat16, torch.float64, torch.complex64])
+def test_a_cpu_scalar_beside_a_device_tensor_goes_by_value(dtype, device):
+    x, y = torch.rand(5, device=device) + 1, torch.tensor(-1.5 + 2j if dtype.is_complex else -2).to(dtype).conj()
+    home = torch.device(device, 0)  # "cpu:0" is another device than "cpu" to a plan
+    operands = [Operand(*describe(x))._replace(device=home), Operand(*describe(y))]
+    assert_close(plan_call(Call(SINGLE["pow"], operands, "ts", torch.float32), 1)([x, y])[0], torch.pow(x, y))
 
 
 @needs_gpu

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torch_phi._dispatch import Pointwise
@@ -83,6 +84,13 @@ class Sgn(Pointwise):
     """u = z / |z|. The gradient is i u Im(g / z), and 0 at the origin."""
 
     op = "sgn"
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        if grad is None or grad.is_complex() or torch.is_grad_enabled():
+            return Pointwise.backward(ctx, grad)
+        # As in torch, the zeros of a real input take no memory.
+        return None, torch.zeros((), dtype=grad.dtype, device=grad.device).expand(grad.shape)
 
 
 class Polar(Pointwise):

@@ -1,5 +1,7 @@
 """The CUDA back end: Triton kernels, generated from the same graphs as the CPU's."""
 
+from subprocess import SubprocessError
+
 import triton
 
 from csrc_py.cuda.diagonal import embed_diagonal
@@ -13,7 +15,7 @@ def usable() -> bool:
     """Triton builds its launcher with a C compiler into a writable cache, and torch_phi requires neither."""
     try:
         return triton.runtime.driver.active.get_current_target().arch >= 80
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError, SubprocessError):
         return False
 
 

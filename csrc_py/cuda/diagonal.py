@@ -26,16 +26,17 @@ def _embed(  # type: ignore[no-untyped-def]
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    program, blocks = tl.program_id(0).to(tl.int64), tl.cdiv(columns * PARTS, BLOCK)
+    width = tl.cast(columns, tl.int64) * PARTS
+    program, blocks = tl.program_id(0).to(tl.int64), tl.cdiv(width, BLOCK)
     line = program // blocks
     row, batch = line % rows, line // rows
     word = program % blocks * BLOCK + tl.arange(0, BLOCK)
-    live, part = word < columns * PARTS, word % PARTS
+    live, part = word < width, word % PARTS
     cell = batch * length + row + tl.minimum(offset, 0)
     padding = tl.where(part == 0, tl.cast(first, WORD), tl.cast(second, WORD))
     vector = tl.cast(source, tl.pointer_type(WORD))
     value = tl.load(vector + cell * PARTS + part, mask=live & (word // PARTS == row + offset), other=padding)
-    tl.store(tl.cast(result, tl.pointer_type(WORD)) + line * columns * PARTS + word, value, mask=live)
+    tl.store(tl.cast(result, tl.pointer_type(WORD)) + line * width + word, value, mask=live)
 
 
 def embed_diagonal(vector: Tensor, result: Tensor, offset: int, padding: complex) -> None:

@@ -98,6 +98,7 @@ def _source(graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ..
             pointed.append(stored_as(dtype))
     pointed += [parts[0].dtype for parts in results]
 
+    head += [f"n{loop} = tl.cast(size{loop}, tl.int64)" for loop in range(rank)]  # int32 would overflow in cdiv
     head += ["rest = tl.program_id(0).to(tl.int64)"]
     for loop, (index, size) in enumerate([("x", "X"), ("y", "Y")]):
         head += [f"tile_{index} = rest % tl.cdiv(n{loop}, {size})", f"rest = rest // tl.cdiv(n{loop}, {size})"]
@@ -119,7 +120,7 @@ def _source(graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ..
             lines += _store(tensor, [arithmetic.names[part] for part in result], target, partial)
         return indent(lines)
 
-    arguments = [f"n{loop}" for loop in range(rank)]
+    arguments = [f"size{loop}" for loop in range(rank)]
     arguments += [f"s{k}_{loop}" for k in range(len(pointed)) for loop in range(rank)]
     arguments += [f"p{k}: ADDRESS" for k in range(len(pointed))] + [f"{name}: tl.int64" for name in values]
     # Without a mask, whole tiles get 16-byte accesses whatever the tensor's length.

@@ -73,7 +73,7 @@ def chart(rows: list[dict[str, str]]) -> None:
         )
         panel.set_xticks([1, 3, 10, 30, 100], ["1", "3", "10", "30", "100"])
     axes[0].invert_yaxis()
-    axes[1].legend(loc="lower right")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(pages.DOCS / "performance.png", dpi=85)
 
 

@@ -92,7 +92,8 @@ def test_the_mark_of_a_constant_is_torchs():
 
 def test_checkpoints_take_their_function_second():
     names = [
-        list(inspect.signature(getattr(owner, name)).parameters)[1] for owner, name, _ in _private.checkpoint_entries()
+        list(inspect.signature(getattr(owner, name)).parameters)[1]
+        for owner, name, _ in _private.checkpoint_patches(None)
     ]
     assert names == ["recompute_fn", "run_function"]
 

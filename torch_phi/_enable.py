@@ -75,9 +75,9 @@ class _Checkpoints:
     def __enter__(self) -> None:
         with self.lock:
             if self.blocks == 0:
-                for owner, name, replacement in _private.checkpoint_entries():
+                for owner, name, replacement in _private.checkpoint_patches(self._wrap):
                     self.undo.callback(setattr, owner, name, vars(owner)[name])
-                    setattr(owner, name, replacement(self._wrap))
+                    setattr(owner, name, replacement)
             self.blocks += 1
 
     def __exit__(self, *_: object) -> None:

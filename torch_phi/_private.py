@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad, profiler
 from torch.utils._contextlib import context_decorator
+from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,20 +111,15 @@ def constant_when_compiled(function: F) -> F:
     return function
 
 
-def checkpoint_entries() -> list[tuple[type, str, Callable[[Callable[[F], F]], Any]]]:
-    """Where each kind of checkpoint receives the function that it runs again in backward.
+def checkpoint_patches(wrap: Callable[[Any], Any]) -> list[tuple[type, str, Any]]:
+    """(class, attribute, replacement) for each kind of checkpoint, to pass the function that it reruns to `wrap`."""
 
-    Each entry is a class, an attribute, and a maker of a replacement that wraps that function.
-    """
-    from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
+    def wrapping(original: Any) -> Any:
+        return lambda first, function, *args, **kwargs: original(first, wrap(function), *args, **kwargs)
 
-    def wrapping(original: Any) -> Callable[[Callable[[F], F]], Any]:
-        return lambda wrap: lambda first, function, *args, **kwargs: original(first, wrap(function), *args, **kwargs)
-
-    forward = wrapping(CheckpointFunction.forward)
     return [
         (_CheckpointFrame, "__init__", wrapping(_CheckpointFrame.__init__)),
-        (CheckpointFunction, "forward", lambda wrap: staticmethod(forward(wrap))),
+        (CheckpointFunction, "forward", staticmethod(wrapping(CheckpointFunction.forward))),
     ]
 
 

@@ -54,8 +54,6 @@ _SPELLINGS = {"self": "input", "x": "input", "a": "input", "x1": "input", "x2": 
 
 def respelled(kwargs: dict[str, Any] | None) -> dict[str, Any]:
     """Keywords with the other spellings that torch accepts replaced by the documented ones."""
-    return (
-        {_SPELLINGS.get(key, key): value for key, value in kwargs.items() if key != "out" or value is not None}
-        if kwargs
-        else {}
-    )
+    if not kwargs:
+        return {}
+    return {_SPELLINGS.get(key, key): value for key, value in kwargs.items() if key != "out" or value is not None}

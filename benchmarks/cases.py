@@ -90,7 +90,7 @@ def _suits(op: str, dtype: str, layout: str) -> bool:
 def sweep(quick: bool, device: str) -> Iterator[Case]:
     product = itertools.product
     small, large = (SMALL, 67_200_011) if device == "cuda" else (SMALL, LARGE)
-    sizes = [small] if quick else [small, large]
+    sizes = [large if device == "cuda" else small] if quick else [small, large]
     for (op, dtype), size in product(ARITHMETIC, [small, large]):
         yield Case("headline", op, dtype, size)
     for op, layout, size in product(CHAINS, ("contiguous", "stft", "per-channel"), sizes):

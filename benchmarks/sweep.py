@@ -97,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument(
-        "--quick", action="store_true", help="fewer large sizes, and peers for one size of the headline only"
+        "--quick", action="store_true", help="one size for most groups, and peers for one size of the headline only"
     )
     parser.add_argument("--no-peers", action="store_true", help="compare with torch eager alone")
     parser.add_argument("--match", default="", help="a regular expression on 'group op dtype size layout interface'")

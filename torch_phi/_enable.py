@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -23,7 +22,7 @@ _INHERITED = vars(Tensor)["__torch_function__"].__func__
 
 def _overrides(x: Any) -> bool:
     """Whether an operand has its own idea of torch's functions. A jagged tensor's is only to unwrap itself."""
-    if type(x) is Tensor or isinstance(x, np.ndarray) or not is_tensor_like(x):
+    if type(x) is Tensor or not is_tensor_like(x):
         return False
     if not isinstance(x, Tensor):
         return True

@@ -1,4 +1,4 @@
-"""Every use of a private part of torch. tests/test_private.py checks what is assumed of each."""
+"""Every use of a private part of torch. tests/test_private.py checks most alone; feature tests cover the rest."""
 
 import sys
 from collections.abc import Callable, Iterator

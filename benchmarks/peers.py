@@ -132,7 +132,7 @@ def paddle_eager(case: Case, operands: list) -> Call:
 
 def plain_copy(case: Case, operands: list) -> Call:
     """The limit: copies into new memory, with huge pages, that move as many bytes as each pass must."""
-    from csrc_py import memory
+    from csrc_py.planning import memory
 
     inputs = sum(x.numel() * x.itemsize for x in operands if torch.is_tensor(x))
     output = _torch_op(case)(*operands).nbytes

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csrc_py import layout, memory
-from csrc_py.call import CPU, Call, Operand
-from csrc_py.plan import backend_for, describe, plan_call
-from csrc_py.program import SINGLE
-from csrc_py.promotion import TENSOR
+from csrc_py.ir.promotion import TENSOR
+from csrc_py.planning import layout, memory
+from csrc_py.planning.call import CPU, Call, Operand
+from csrc_py.planning.graph import SINGLE
+from csrc_py.plans import backend_for, describe, plan_call
 
 _BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 

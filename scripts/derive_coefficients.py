@@ -1,4 +1,4 @@
-"""Write csrc_py/formulas/coefficients.py: the shortest Chebyshev fit of each series that meets its bound.
+"""Write csrc_py/ops/coefficients.py: the shortest Chebyshev fit of each series that meets its bound.
 
 Run `python scripts/derive_coefficients.py` from the repository root.
 """
@@ -76,4 +76,4 @@ def source() -> str:
 
 
 if __name__ == "__main__":
-    Path("csrc_py/formulas/coefficients.py").write_text(source())
+    Path("csrc_py/ops/coefficients.py").write_text(source())

@@ -7,7 +7,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from csrc_py import copies, plan
+from csrc_py import copies
+from csrc_py import plans as plan
 
 INTERPRETED = not torch.cuda.is_available() and find_spec("triton") is not None
 BACK_ENDS = ["cpu", "torch_calls", *["cuda"] * torch.cuda.is_available()]

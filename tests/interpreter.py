@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
-from csrc_py import cuda
+from csrc_py.backends import cuda
 
 _libm = ctypes.CDLL(ctypes.util.find_library("m"))
 _FMA = {

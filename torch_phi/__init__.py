@@ -1,11 +1,8 @@
 """PaddlePaddle's PHI kernels as fast, drop-in PyTorch autograd ops."""
 
-from torch_phi import _library as _library
 from torch_phi import functions, grad
-from torch_phi._enable import enable
-from torch_phi._fuse import fuse
-from torch_phi._layout import conj, diag, imag, permute, permute_copy, real, transpose, transpose_copy
-from torch_phi._pointwise import (
+from torch_phi._api.movement import conj, diag, imag, permute, permute_copy, real, transpose, transpose_copy
+from torch_phi._api.pointwise import (
     abs,
     angle,
     atan2,
@@ -28,6 +25,9 @@ from torch_phi._pointwise import (
     sgn,
     sqrt,
 )
+from torch_phi._autograd import library as _library  # noqa: F401
+from torch_phi._fusion.enable import enable
+from torch_phi._fusion.fuse import fuse
 
 __all__ = [
     "abs",

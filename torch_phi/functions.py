@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_phi._dispatch import Pointwise
-from torch_phi._movement import Conj, Diag, Imag, Real, Transpose, TransposeCopy
+from torch_phi._autograd.dispatch import Pointwise
+from torch_phi._autograd.movement import Conj, Diag, Imag, Real, Transpose, TransposeCopy
 
 __all__ = [
     "Abs",

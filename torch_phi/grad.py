@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from csrc_py.program import SINGLE, vjp
-from torch_phi import _movement
-from torch_phi._arguments import integer, permutation, tensor
-from torch_phi._dispatch import evaluate
-from torch_phi._pointwise import imag_to_complex, real_to_complex
+from csrc_py.planning.graph import SINGLE, vjp
+from torch_phi._api.arguments import integer, permutation, tensor
+from torch_phi._api.pointwise import imag_to_complex, real_to_complex
+from torch_phi._autograd import movement as _movement
+from torch_phi._autograd.dispatch import evaluate
 
 __all__ = ["abs_double_grad", "abs_grad", "angle_grad", "diag_grad", "imag_grad", "real_grad", "transpose_grad"]
 

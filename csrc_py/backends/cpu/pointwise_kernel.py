@@ -1,0 +1,170 @@
+"""The pointwise kernel: one pass that loads each operand, runs the graph, and stores or sums each result.
+
+Its arguments are 8-byte slots: the table of boxes, the address of the zero-divisor flag, each operand
+that it reads (an address, or the parts of a number), and the address of each result.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from llvmlite import ir
+
+from csrc_py.backends.cpu import nest
+from csrc_py.backends.cpu.access import Access
+from csrc_py.backends.cpu.arithmetic import Arithmetic
+from csrc_py.backends.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
+from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
+from csrc_py.ir.expr import ELEMENT, NUMBER, Expr, walk
+from csrc_py.ir.primitives import fma, nonzero
+from csrc_py.ir.storage import stored_as
+from csrc_py.planning.call import kernel_graph
+from csrc_py.planning.graph import Graph
+
+
+class Source(NamedTuple):
+    operand: int
+    step: int | None  # see `Access`; None for a number
+    conj: bool
+    neg: bool
+
+
+class Target(NamedTuple):
+    step: int
+    total: torch.dtype | None  # the real dtype in which the result is summed, if it is
+
+
+class PointwiseKernel(Kernel):
+    def __init__(self, graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ...], long_rows: bool) -> None:
+        bits = {source.operand: (source.conj, source.neg) for source in sources}
+        results = kernel_graph(graph, bits, [target.total is not None for target in targets], {})
+        emitter = _Emitter(graph, sources, targets, results, long_rows)
+        self.heavy = emitter.heavy
+        self.divides = any(expr.op is nonzero for expr in emitter.nodes)
+        super().__init__(emitter.module())
+
+
+pointwise_kernel = lru_cache(maxsize=1024)(PointwiseKernel)
+
+
+class _Emitter:
+    def __init__(
+        self,
+        graph: Graph,
+        sources: tuple[Source, ...],
+        targets: tuple[Target, ...],
+        results: list[tuple[Expr, ...]],
+        long_rows: bool,
+    ) -> None:
+        self.b, self.targets, self.results = Builder(), targets, results
+        self.roots = [part for parts in results for part in parts]
+        self.nodes = walk(self.roots)
+        self.widest = max((expr.dtype.itemsize for expr in self.nodes if not expr.uniform), default=4)
+        self.lanes = VECTOR_BYTES // self.widest
+        self.heavy = sum(expr.op is fma for expr in self.nodes) > 8  # more than a short formula has
+        if long_rows:  # several registers at once hide the latency of a long chain of arithmetic
+            self.lanes *= 4 if self.heavy else 2
+        self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, NUMBER)}
+        self.live = self.b.variable(vector(I1, [1] * self.lanes))
+        self.arithmetic = Arithmetic(self.b, self.lanes, self._flag)
+        self.loads: list[tuple[int, Access]] = []
+        self.slots: list[int] = []
+        slot = 2
+        for operand, step, _, _ in sources:
+            dtype = graph.inputs[operand].dtype
+            parts = 1 + dtype.is_complex
+            if step is None:
+                for k in range(parts):
+                    number = self.b.word(self.b.function.args[2], slot + k, scalar_type(stored_as(dtype)))
+                    self._bind((operand, k), self.b.splat(number, self.lanes))
+                slot += parts
+            else:
+                self.loads.append((operand, self._access(stored_as(dtype), parts, step)))
+                self.slots.append(slot)
+                slot += 1
+        self.slots += range(slot, slot + len(targets))
+        self.stores = [
+            self._access(total or parts[0].dtype, len(parts), step)
+            for (step, total), parts in zip(targets, results, strict=True)
+        ]
+
+    def _access(self, dtype: torch.dtype, parts: int, step: int) -> Access:
+        return Access(self.b, self.lanes, scalar_type(dtype), dtype.itemsize, parts, step)
+
+    def _bind(self, key: tuple[int, int], value: Value) -> None:
+        if key in self.leaves:
+            self.arithmetic.values[self.leaves[key]] = value
+
+    def module(self) -> ir.Module:
+        b = self.b
+        self.arithmetic.hoist(self.nodes)
+        accesses = [access for _, access in self.loads] + self.stores
+        with nest.planes(b, self.slots) as plane, b.loop(plane.sizes[1]) as row:
+            strides = [access.stride(known) for access, known in zip(accesses, plane.strides[0], strict=True)]
+            starts = [b.at(p, row, stride) for p, stride in zip(plane.pointers, plane.strides[1], strict=True)]
+            # A result that the whole row adds to is summed in registers.
+            sums = {
+                index: [b.variable(ir.VectorType(store.part, self.lanes)(None)) for _ in range(store.parts)]
+                for index, store in enumerate(self.stores)
+                if store.step == 0
+            }
+            with b.loop(plane.sizes[0], self.lanes) as column:
+                pointers = [b.at(p, column, stride) for p, stride in zip(starts, strides, strict=True)]
+                self._vector(list(zip(pointers, strides, strict=True)), b.sub(plane.sizes[0], column), sums)
+            for index, variables in sums.items():
+                for k, variable in enumerate(variables):
+                    cell = b.at(starts[len(self.loads) + index], k, self.stores[index].part_bytes)
+                    b.write(b.fadd(b.read(self.stores[index].part, cell), self._total(b.load(variable))), cell)
+        return b.module
+
+    def _total(self, value: Value) -> Value:
+        while (half := value.type.count // 2) > 0:
+            value = self.b.fadd(self.b.pick(value, range(half)), self.b.pick(value, range(half, 2 * half)))
+        return self.b.extract_element(value, I64(0))
+
+    def _vector(self, places: list[tuple[Value, Value]], left: Value, sums: dict[int, list[Value]]) -> None:
+        """One vector of a row that has `left` elements to go. Full and partial ones share the arithmetic."""
+        b, lanes, live, arithmetic = self.b, self.lanes, self.live, self.arithmetic
+        full = b.icmp_signed(">=", left, I64(lanes))
+        b.store(vector(I1, [1] * lanes), live)
+        loaded = [[b.variable(ir.VectorType(a.part, lanes)(None)) for _ in range(a.parts)] for _, a in self.loads]
+        with b.if_else(full, likely=True) as halves:
+            for partial, half in enumerate(halves):
+                with half:
+                    if partial:
+                        index = ir.IntType(8 * max(2, self.widest))
+                        count = b.splat(b.trunc(left, index), lanes)
+                        b.store(b.icmp_signed("<", vector(index, range(lanes)), count), live)
+                    for (_, access), place, variables in zip(self.loads, places, loaded, strict=False):
+                        parts = access.load(*place, b.load(live) if partial else None)
+                        for variable, part in zip(variables, parts, strict=True):
+                            b.store(part, variable)
+        for (operand, _), variables in zip(self.loads, loaded, strict=True):
+            for k, variable in enumerate(variables):
+                self._bind((operand, k), b.load(variable))
+        arithmetic.emit(self.roots)
+        with b.if_else(full, likely=True) as halves:
+            for partial, half in enumerate(halves):
+                with half:
+                    for index, place in enumerate(places[len(self.loads) :]):
+                        parts = [arithmetic.values[part] for part in self.results[index]]
+                        self._store(index, parts, place, b.load(live) if partial else None, sums)
+
+    def _flag(self, lanes: Value) -> None:
+        b = self.b
+        with b.if_then(b.any(b.and_(lanes, b.load(self.live))), likely=False):
+            b.write(I64(1), b.word(b.function.args[2], 1, POINTER))
+
+    def _store(
+        self, index: int, parts: list[Value], place: tuple[Value, Value], mask: Value, sums: dict[int, list[Value]]
+    ) -> None:
+        b, access = self.b, self.stores[index]
+        if self.targets[index].total is None:
+            access.store(parts, *place, mask)
+            return
+        parts = [b.fpext(part, ir.VectorType(access.part, self.lanes)) for part in parts]
+        if access.step:
+            access.store(list(map(b.fadd, access.load(*place, mask), parts)), *place, mask)
+            return
+        for variable, part in zip(sums[index], parts, strict=True):
+            b.store(b.fadd(b.load(variable), part if mask is None else b.select(mask, part, part.type(None))), variable)

@@ -1,0 +1,107 @@
+"""The transposing copy: tiles are loaded along the source's rows, shuffled in registers, and stored along the result's.
+
+Kernels depend on the element's size in bytes alone. The blocking follows HPTT (arXiv 1704.04374).
+"""
+
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from math import gcd, prod
+
+from llvmlite import ir
+
+from csrc_py.backends.cpu import nest
+from csrc_py.backends.cpu.builder import I64, Builder, Value
+from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
+from csrc_py.planning.layout import Dim
+
+GRAIN = 1 << 16  # the fewest bytes worth a thread
+FEW = 8  # a side of at most this many elements is shuffled whole, if it is gapless
+_ARGUMENTS = struct.Struct("qqq")
+
+
+def _concatenate(b: Builder, rows: list[Value]) -> Value:
+    total = sum(row.type.count for row in rows)
+    while len(rows) > 1:
+        pairs = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
+        rows = [b.shuffle(first, second, range(2 * first.type.count)) for first, second in pairs]
+    return b.pick(rows[0], range(total))
+
+
+@lru_cache(maxsize=256)
+def _kernel(itemsize: int, width: int, height: int) -> Kernel:
+    """Tiles of `width` elements along the result's rows by `height` along the source's.
+
+    An oblong tile spans its short side, which has no gaps. The last tile of a row overlaps the one before.
+    """
+    b, word_bytes = Builder(), gcd(itemsize, 8)
+    word, words = ir.IntType(8 * word_bytes), itemsize // word_bytes
+
+    def lanes(elements: list[int]) -> list[int]:
+        return [element * words + k for element in elements for k in range(words)]
+
+    def start(index: Value, size: Value, side: int) -> Value:
+        return b.intrinsic("smin", I64, [index, b.sub(size, I64(side))])
+
+    with nest.planes(b, [1, 2]) as plane:
+        (columns, rows), (source, result), (along, down) = plane
+        with b.loop(rows, height) as row, b.loop(columns, width) as column:
+            i, j = start(column, columns, width), start(row, rows, height)
+            origin, target = (b.at(b.at(p, i, along[k]), j, down[k]) for k, p in enumerate((source, result)))
+            if width > height:
+                block = b.read(ir.VectorType(word, width * height * words), origin)
+                lines = [b.pick(block, lanes(list(range(k, width * height, height)))) for k in range(height)]
+            else:
+                lines = [b.read(ir.VectorType(word, height * words), b.at(origin, k, along[0])) for k in range(width)]
+            if width < height:
+                woven = [k * height + element for element in range(height) for k in range(width)]
+                lines = [b.pick(_concatenate(b, lines), lanes(woven))]
+            elif width == height:
+                half = width // 2
+                zips = [lanes([side * width + low + e for e in range(half) for side in (0, 1)]) for low in (0, half)]
+                for _ in range(half.bit_length()):  # log2(width) perfect shuffles transpose a square
+                    lines = [b.shuffle(lines[k], lines[k + half], zipped) for k in range(half) for zipped in zips]
+            for k, line in enumerate(lines):
+                b.write(line, b.at(target, k, down[1]))
+    return Kernel(b.module)
+
+
+def _tile(itemsize: int, first: Dim, second: Dim) -> tuple[int, int]:
+    if second.strides[0] != itemsize or VECTOR_BYTES % itemsize:
+        return 1, 1
+    lanes = VECTOR_BYTES // itemsize
+    if first.size <= FEW and first.size < lanes <= second.size and second.strides[1] == first.size * itemsize:
+        return first.size, lanes
+    if second.size <= FEW and second.size < lanes <= first.size and first.strides[0] == second.size * itemsize:
+        return lanes, second.size
+    side = 1 << (min(16, lanes, first.size, second.size).bit_length() - 1)
+    return side, side
+
+
+class Copy:
+    def __init__(self, box: nest.Box, itemsize: int, threads: int) -> None:
+        sides = _tile(itemsize, *box.dims[:2])
+        self.kernel = _kernel(itemsize, *sides)
+        parts = max(1, min(threads, itemsize * prod(dim.size for dim in box.dims) // GRAIN))
+        shares = nest.share(box, parts, sides)[1]
+        self.table = nest.table(shares, nest.CROSSWISE if sides[0] == sides[1] else [])
+        self.launch = self.kernel.launcher(len(shares))
+
+    def __call__(self, source: int, result: int) -> None:
+        self.launch(_ARGUMENTS.pack(self.table.buffer_info()[0], source, result))
+
+
+def plan_copy(dims: list[Dim], itemsize: int, threads: int) -> Callable[[int, int], None] | None:
+    """A copy between two addresses, for loops in the result's order with (source, result) strides.
+
+    None where the source's rows are the result's, and long: the pointwise kernel streams those.
+    """
+    loops = list(nest.whole(dims, [itemsize, itemsize]).dims)
+    if dims[0].strides[0] == 1:
+        if len(dims) < 3 or dims[0].size * itemsize > 64:
+            return None
+        itemsize *= loops.pop(0).size  # a short row moves as one element
+    across = min(range(1, len(loops)), key=lambda axis: loops[axis].strides[0])
+    if not 0 < loops[across].strides[0] < loops[0].strides[0]:
+        return None
+    return Copy(nest.Box((0, 0), (loops[0], loops.pop(across), *loops[1:])), itemsize, threads)

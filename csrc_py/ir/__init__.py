@@ -1,0 +1,1 @@
+"""Expression graphs over one element, the primitives that they lower to, and programs."""

@@ -1,0 +1,170 @@
+"""Modulus, direction and phase, and the complex division that their gradients are made of.
+
+Each formula is the textbook one while the squared modulus is far from overflow and underflow. Other
+lanes take a branch that first scales by a power of two.
+"""
+
+import math
+
+from csrc_py.ir.expr import Expr, Op, branch, constant, holomorphic, join, op
+from csrc_py.ir.floats import INF, NAN, format_of, isfinite, isinf, ldexp, moderate, nearest, split, within
+from csrc_py.ir.primitives import (
+    bitcast,
+    complex_valued,
+    copysign,
+    fma,
+    isnan,
+    library,
+    pair,
+    polynomial,
+    real_valued,
+    signbit,
+    times_i,
+    where,
+)
+from csrc_py.ops import coefficients
+
+root = Op("root")  # the square root of a real number: the primitive under `sqrt`
+
+
+def norm(z: Expr) -> Expr:
+    return fma(z.real, z.real, z.imag * z.imag)
+
+
+def extreme(z: Expr) -> Expr:
+    """Whether z needs scaling or is not finite. Zero, which is common, does not count."""
+    return ~(within(norm(z), 0.75) | (z == 0))
+
+
+def _unit_infinity(z: Expr) -> Expr:
+    """Infinite parts become ±1 and finite ones ±0. NaN stays."""
+    return join([where(isinf(part), copysign(1, part), part * 0) for part in z.parts])
+
+
+@op(holomorphic(lambda g, a, b: [g / b, -(g * (a / b)) / b]))
+def div(a: Expr, b: Expr) -> Expr | None:
+    if not b.is_complex:
+        return pair(a.real / b, a.imag / b) if a.is_complex else None
+    (top, up), (bottom, down) = split(a), split(b)
+    vanishes = isinf(b) & isfinite(a)
+    bottom = where(vanishes, _unit_infinity(b), bottom)
+    scaled = top * bottom.conj() / norm(bottom)
+    scaled = where(vanishes, scaled * 0, ldexp(scaled, up - down))
+    special = where(b == 0, a.to(b.dtype) / norm(b), scaled)
+    safe = within(norm(b), 0.6) & (moderate(a, 0.6) | (a == 0))
+    return branch(~safe, special, a * b.conj() / norm(b))
+
+
+def over(a: Expr, z: Expr) -> Expr:
+    """a / z, but 0 at the origin whatever a is. The same holds for its derivatives of every order."""
+    return where(z == 0, 0, a / where(z == 0, 1, z))
+
+
+def _modulus_grad(g: Expr, x: Expr) -> Expr:
+    return where(x == 0, 0, g * sgn(x))
+
+
+@op(lambda g, x: [_modulus_grad(g, x)], real_valued)
+def absolute(x: Expr) -> Expr | None:
+    if x.is_complex:
+        m, e = split(x)
+        return branch(extreme(x), where(isinf(x), INF, ldexp(root(norm(m)), e)), root(norm(x)))
+    return None if x.dtype.is_floating_point else where(x < 0, -x, x)
+
+
+@op(lambda g, condition, better, value: [None, None, g])
+def refine(condition: Expr, better: Expr, value: Expr) -> Expr:
+    """`value`, computed as `better` where the condition holds. Only `value` is differentiated."""
+    return branch(condition, better, value)
+
+
+def _exact_part(value: Expr, g: Expr, part: Expr, z: Expr, power: int) -> Expr:
+    """value = g part / |z|^power, made accurate in itself even where `part` is far smaller than z."""
+    (mg, eg), (mp, ep), (m, e) = split(g), split(part), split(z)
+    better = ldexp(mg * mp / (norm(m) if power == 2 else root(norm(m))), eg + ep - power * e)
+    return refine(~(moderate(part, 0.25) & within(norm(z), 0.5)) & (part != 0) & isfinite(z), better, value)
+
+
+def _hypot_rule(g: Expr, x: Expr, y: Expr) -> list[Expr]:
+    z = pair(x, y)
+    grad = _modulus_grad(g, z)
+    return [_exact_part(grad.real, g, x, z, 1), _exact_part(grad.imag, g, y, z, 1)]
+
+
+@op(_hypot_rule)
+def hypot(x: Expr, y: Expr) -> Expr:
+    return abs(pair(x, y))
+
+
+@op(lambda g, x: [times_i(sgn(x) * over(g, x).imag) if x.is_complex else None])
+def sgn(x: Expr) -> Expr:
+    if x.is_complex:
+        m = where(isinf(x), _unit_infinity(x), split(x)[0])
+        return branch(extreme(x), m / root(norm(m)), where(x == 0, 0, x / root(norm(x))))
+    if x.dtype.is_floating_point:
+        return where(x == 0, 0, where(isnan(x), x, copysign(1, x)))
+    return where(x < 0, -constant(1, x.dtype), (x != 0).to(x.dtype)) if x.dtype.is_signed else (x != 0).to(x.dtype)
+
+
+@op(lambda g, z: [times_i(over(g, z.conj())) if z.is_complex else None], real_valued)
+def angle(z: Expr) -> Expr:
+    """A polynomial for atan on the first octant, reflected into the other seven."""
+    if not z.is_complex:
+        return where(z < 0, math.pi, where(isnan(z), NAN, constant(0, z.dtype)))
+    x, y = abs(z.real), abs(z.imag)
+    steep = y > x
+    t = where(x == y, (x != 0).to(x.dtype), where(steep, x, y) / where(steep, y, x))
+    octant = fma(t * t * polynomial(t * t, coefficients.ATAN[t.dtype]), t, t)
+    quadrant = where(steep, math.pi / 2 - octant, octant)
+    return copysign(where(signbit(z.real), math.pi - quadrant, quadrant), z.imag)
+
+
+def _atan2_rule(g: Expr, y: Expr, x: Expr) -> list[Expr]:
+    z = pair(x, y)
+    grad = over(g, z)
+    return [_exact_part(grad.real, g, x, z, 2), _exact_part(grad.imag, g, -y, z, 2)]
+
+
+@op(_atan2_rule)
+def atan2(y: Expr, x: Expr) -> Expr:
+    return angle(pair(x, y))
+
+
+@op(lambda g, theta: [(g * cis(theta).conj()).imag], complex_valued)
+def cis(theta: Expr) -> Expr:
+    """cos θ + i sin θ, by polynomials on θ less a whole number of quarter turns (Cody and Waite)."""
+    form = format_of(theta)
+    turns = nearest(theta, 2 / math.pi)
+    r = theta
+    for piece in coefficients.HALF_PI[theta.dtype]:
+        r = fma(turns, -piece, r)
+    q = r * r
+    sine = where(theta == 0, theta, fma(q * polynomial(q, coefficients.SIN[r.dtype]), r, r))
+    cosine = polynomial(q, (*coefficients.COS[r.dtype], -0.5, 1))
+    quarter = bitcast(turns + 1.5 * form.whole, form.integer)
+    turned = where((quarter & 1) == 0, pair(cosine, sine), pair(-sine, cosine))
+    return branch(abs(theta) > form.whole**0.7, library_cis(theta), where((quarter & 2) == 0, turned, -turned))
+
+
+def library_cis(theta: Expr) -> Expr:
+    return pair(library("cos", theta), library("sin", theta))
+
+
+def _polar_rule(g: Expr, r: Expr, theta: Expr) -> list[Expr]:
+    turned = g * cis(theta).conj()
+    (m, e), shift = split(r), split(g)[1] - format_of(g).bias // 2
+    better = ldexp(m * (ldexp(g, -shift) * cis(theta).conj()).imag, e + shift)
+    return [turned.real, refine(~moderate(turned.imag) & (g != 0), better, r * turned.imag)]
+
+
+@op(_polar_rule, complex_valued)
+def from_polar(r: Expr, theta: Expr) -> Expr:
+    return r * cis(theta)
+
+
+def polar(r: Expr, theta: Expr) -> Expr:
+    """r cis θ. Where θ is the phase of z, as in a fused chain, cis θ is sgn z and needs no trigonometry."""
+    if theta.op is angle and theta.args[0].is_complex:
+        z = theta.args[0]
+        return r * where(z == 0, pair(copysign(1, z.real), 0), sgn(z))
+    return from_polar(r, theta)

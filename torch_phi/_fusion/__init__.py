@@ -1,0 +1,1 @@
+"""One table of routes from torch calls to ops, and its users."""

@@ -246,3 +246,11 @@ def test_fx_records_our_functions():
     traced = torch.fx.symbolic_trace(lambda z: phi.diag(phi.pow(phi.abs(phi.conj(z)), 2)))
     assert phi.abs in [node.target for node in traced.graph.nodes]
     assert traced(torch.tensor([3 + 4j])).tolist() == [[25]]
+
+
+def test_a_program_saved_in_the_first_format_gives_the_same_values():
+    """Both files were written at commit cf792fd. The program holds a fused chain, gradients and each kind of number."""
+    data = Path(__file__).parents[1] / "data"
+    program = torch.export.load(data / "version1.pt2")
+    results = program.module()(*program.example_inputs[0])
+    assert_close(results, torch.load(data / "version1_results.pt"), equal_nan=True)

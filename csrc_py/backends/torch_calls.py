@@ -13,9 +13,10 @@ from torch import Tensor
 
 from csrc_py.ir import expr as core
 from csrc_py.ir import floats, primitives, storage
-from csrc_py.ir.expr import Body, Expr, Op, constant, join, lower, node, walk
+from csrc_py.ir.expr import Body, Expr, Op, constant, fma, join, node, walk, where
 from csrc_py.ir.floats import INF, format_of, isinf, ldexp, split, two_to
-from csrc_py.ir.primitives import clip, floor, library, signbit, where
+from csrc_py.ir.lowering import lower
+from csrc_py.ir.primitives import ALARM, clip, floor, library, signbit
 from csrc_py.ops import division, elementary, polar, power
 from csrc_py.planning.call import CPU, Call, Plan
 from csrc_py.planning.graph import Graph
@@ -58,12 +59,13 @@ def _if_floating(body: Body) -> Body:
 
 
 BODIES: dict[Op, Body] = {
-    primitives.fma: lambda a, b, c: a * b + c,
+    fma: lambda a, b, c: a * b + c,
     primitives.residual: _residual,
     primitives.signbit: lambda x: (x < 0) | (1 / x < 0),
     primitives.copysign: lambda x, y: where(signbit(y), -abs(x), abs(x)),
-    primitives.select: lambda c, a, b: (c & a) | (~c & b) if a.dtype == torch.bool else None,
+    where: lambda c, a, b: (c & a) | (~c & b) if a.dtype == torch.bool else None,
     primitives.nonzero: lambda y: y,
+    ALARM: lambda x, condition: x,
     primitives.fmod: _fmod,
     floats.exponent: _exponent,
     floats.mantissa: lambda x: x / two_to(floats.exponent(x)),
@@ -89,8 +91,8 @@ _CALLS: dict[str, Callable[..., Tensor]] = {
     "bit_and": operator.and_,
     "bit_or": operator.or_,
     "bit_xor": operator.xor,
-    "select": torch.where,
-    "absolute": torch.abs,
+    "where": torch.where,
+    "fabs": torch.abs,
     "floor": torch.floor,
     "root": torch.sqrt,
     "truncated_quotient": partial(torch.div, rounding_mode="trunc"),

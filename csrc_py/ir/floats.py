@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from csrc_py.ir.expr import Expr, join, op
-from csrc_py.ir.primitives import bitcast, clip, fma, residual, where
+from csrc_py.ir.expr import Expr, fma, join, op, where
+from csrc_py.ir.primitives import bitcast, clip, residual
 
 INF, NAN = math.inf, math.nan
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from csrc_py.ir.expr import Expr, op
-from csrc_py.ir.primitives import bitcast, isnan, where
+from csrc_py.ir.expr import Expr, op, where
+from csrc_py.ir.primitives import bitcast, isnan
 
 # Kernels do not load these. Torch calls convert them.
 FLOAT8 = {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}

@@ -2,10 +2,11 @@
 
 import torch
 
-from csrc_py.ir.expr import Expr, branch, join, op
+from csrc_py.ir.branches import branch, refine
+from csrc_py.ir.expr import Expr, flat, fma, join, op, pair, scale, where
 from csrc_py.ir.floats import NAN, exact_product, exact_sum, format_of, isinf, ldexp, split
-from csrc_py.ir.primitives import copysign, floor, fma, fmod, nonzero, pair, truncated_quotient, where
-from csrc_py.ops.polar import norm, refine
+from csrc_py.ir.primitives import copysign, floor, fmod, nonzero, truncated_quotient
+from csrc_py.ops.arithmetic import divide, norm
 
 
 def _opposed(r: Expr, y: Expr) -> Expr:
@@ -22,7 +23,7 @@ def integer_quotient(x: Expr, y: Expr) -> Expr:
     return where(y == -1, -x, where(_opposed(x - q * y, y), q - 1, q))
 
 
-@op()
+@op(flat)
 def floor_divide(x: Expr, y: Expr) -> Expr:
     if x.dtype.is_floating_point:
         # The rounded quotient's floor is right or one too high, and the exact remainder tells which.
@@ -47,10 +48,12 @@ def _round_away(x: Expr) -> Expr:
     return copysign(where(abs(x) - whole >= 0.5, whole + 1, whole), x)
 
 
-@op()
+@op(flat)
 def nearest_quotient(x: Expr, y: Expr) -> Expr:
     """x / y with each part rounded, halves away from zero. In float64, ties of 24-bit integers are exact."""
-    return join([_round_away(part) for part in (x.to(torch.complex128) / y.to(torch.complex128)).parts]).to(x.dtype)
+    return join([_round_away(part) for part in divide(x.to(torch.complex128), y.to(torch.complex128)).parts]).to(
+        x.dtype
+    )
 
 
 def _less_products(x: Expr, a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
@@ -81,8 +84,8 @@ def _complex_remainder(x: Expr, y: Expr) -> Expr:
 def _remainder_rule(g: Expr, x: Expr, y: Expr) -> list[Expr]:
     q = nearest_quotient(x, y) if x.is_complex else floor_divide(x, y)
     (mg, eg), (mx, ex), (my, ey) = split(g), split(x), split(y)
-    past_range = ldexp(mg * (mx / my).conj(), eg + ex - ey)
-    return [g, -refine(isinf(q) & (y != 0), past_range, g * q.conj())]
+    past_range = ldexp(scale(mg, divide(mx, my).conj()), eg + ex - ey)
+    return [g, -refine(isinf(q) & (y != 0), past_range, scale(g, q.conj()))]
 
 
 @op(_remainder_rule)

@@ -2,7 +2,8 @@
 
 import math
 
-from csrc_py.ir.expr import Expr, branch, branches, constant, holomorphic, op
+from csrc_py.ir.branches import branch, branches
+from csrc_py.ir.expr import Expr, constant, fma, holomorphic, op, pair, scale, where
 from csrc_py.ir.floats import (
     INF,
     NAN,
@@ -19,9 +20,10 @@ from csrc_py.ir.floats import (
     split,
     two_to,
 )
-from csrc_py.ir.primitives import clip, copysign, floor, fma, isnan, pair, polynomial, residual, where
+from csrc_py.ir.primitives import clip, copysign, floor, isnan, polynomial, residual, root
 from csrc_py.ops import coefficients
-from csrc_py.ops.polar import angle, cis, extreme, norm, root
+from csrc_py.ops.arithmetic import norm, shrink
+from csrc_py.ops.polar import angle, cis, extreme
 
 
 def _small_expm1(r: Expr) -> Expr:
@@ -73,13 +75,13 @@ def exp(x: Expr) -> Expr:
     return branch(~_in_range(k), ldexp(*exp_parts(x)), m * two_to(k))
 
 
-@op(holomorphic(lambda g, c, x: [times_exp(g, x), times_exp(g * c, x)]))
+@op(holomorphic(lambda g, c, x: [times_exp(g, x), times_exp(scale(g, c), x)]))
 def times_exp(c: Expr, x: Expr) -> Expr:
     """c exp(x), also where exp(x) alone is out of range."""
     (m, k), (factor, e) = exp_parts(x), split(c)
-    special = ldexp(factor * m, k + e)
+    special = where((c == 0) | (x.real == -INF), 0, ldexp(scale(factor, m), k + e))
     m, k = (m, k) if x.is_complex else _unclipped_exp_parts(x)
-    return branch(~_in_range(k), special, c * (m * two_to(k)))
+    return branch(~_in_range(k), special, scale(c, m * two_to(k)))
 
 
 def _near_one(x: Expr) -> tuple[Expr, Expr]:
@@ -122,7 +124,7 @@ def log_parts(x: Expr) -> tuple[Expr, Expr]:
     return where(isinf(e), e, high), low
 
 
-@op(holomorphic(lambda g, x: [g / x]))
+@op(holomorphic(lambda g, x: [shrink(g, x)]))
 def log(x: Expr) -> Expr:
     if not x.is_complex:
         return _log(*_near_one(x))
@@ -136,13 +138,7 @@ def log(x: Expr) -> Expr:
     return pair(0.5 * _log(where(e == 0, f + (low + (xx_low + yy_low)), f), e), angle(x))
 
 
-@op(holomorphic(lambda g, c, x: [idle_quotient(g, x), -idle_quotient(g * idle_quotient(c, x), x)]))
-def idle_quotient(c: Expr, x: Expr) -> Expr:
-    """c / x, with 0 / 0 = 0: a zero gradient stays zero through an infinite slope."""
-    return c / where((c == 0) & (x == 0), 1, x)
-
-
-@op(holomorphic(lambda g, x: [idle_quotient(g, 2 * sqrt(x))]))
+@op(holomorphic(lambda g, x: [shrink(g, 2 * sqrt(x))]))
 def sqrt(x: Expr) -> Expr:
     """The larger part of a complex root is √((|Re z| + |z|) / 2), and the other Im z over twice that."""
     if not x.is_complex:
@@ -161,7 +157,7 @@ def _cosh_and_sinh(x: Expr) -> tuple[Expr, Expr]:
     return rising + falling, where(abs(x) < 0.35, 0.5 * (_small_expm1(x) - _small_expm1(-x)), rising - falling)
 
 
-@op(holomorphic(lambda g, x: [g * cos(x)]))
+@op(holomorphic(lambda g, x: [scale(g, cos(x))]))
 def sin(x: Expr) -> Expr:
     if not x.is_complex:
         return cis(x).imag
@@ -169,7 +165,7 @@ def sin(x: Expr) -> Expr:
     return pair(where(x.real == 0, x.real, sin(x.real) * cosh), cos(x.real) * sinh)
 
 
-@op(holomorphic(lambda g, x: [-(g * sin(x))]))
+@op(holomorphic(lambda g, x: [-scale(g, sin(x))]))
 def cos(x: Expr) -> Expr:
     if not x.is_complex:
         return cis(x).real

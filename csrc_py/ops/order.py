@@ -1,7 +1,7 @@
 """maximum, minimum and the ops that clip."""
 
-from csrc_py.ir.expr import Expr, op
-from csrc_py.ir.primitives import isnan, signbit, where
+from csrc_py.ir.expr import Expr, op, where
+from csrc_py.ir.primitives import isnan, signbit
 
 
 def _share(g: Expr, loses: Expr, ties: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Modulus, direction and phase, and the complex division that their gradients are made of.
+"""Modulus, direction and phase.
 
 Each formula is the textbook one while the squared modulus is far from overflow and underflow. Other
 lanes take a branch that first scales by a power of two.
@@ -6,29 +6,22 @@ lanes take a branch that first scales by a power of two.
 
 import math
 
-from csrc_py.ir.expr import Expr, Op, branch, constant, holomorphic, join, op
-from csrc_py.ir.floats import INF, NAN, format_of, isfinite, isinf, ldexp, moderate, nearest, split, within
-from csrc_py.ir.primitives import (
-    bitcast,
+from csrc_py.ir.branches import branch, refine
+from csrc_py.ir.expr import (
+    Expr,
     complex_valued,
-    copysign,
+    constant,
     fma,
-    isnan,
-    library,
+    op,
     pair,
-    polynomial,
     real_valued,
-    signbit,
-    times_i,
+    scale,
     where,
 )
+from csrc_py.ir.floats import INF, NAN, format_of, isfinite, isinf, ldexp, moderate, nearest, split, within
+from csrc_py.ir.primitives import bitcast, copysign, isnan, library, polynomial, root, signbit, times_i
 from csrc_py.ops import coefficients
-
-root = Op("root")  # the square root of a real number: the primitive under `sqrt`
-
-
-def norm(z: Expr) -> Expr:
-    return fma(z.real, z.real, z.imag * z.imag)
+from csrc_py.ops.arithmetic import norm, over, shrink, unit_infinity
 
 
 def extreme(z: Expr) -> Expr:
@@ -36,46 +29,24 @@ def extreme(z: Expr) -> Expr:
     return ~(within(norm(z), 0.75) | (z == 0))
 
 
-def _unit_infinity(z: Expr) -> Expr:
-    """Infinite parts become ±1 and finite ones ±0. NaN stays."""
-    return join([where(isinf(part), copysign(1, part), part * 0) for part in z.parts])
+@op(lambda g, x: [scale(g, sgn(x))], real_valued)
+def absolute(x: Expr) -> Expr:
+    if not x.is_complex:
+        return abs(x)
+    m, e = split(x)
+    return branch(extreme(x), where(isinf(x), INF, ldexp(root(norm(m)), e)), root(norm(x)))
 
 
-@op(holomorphic(lambda g, a, b: [g / b, -(g * (a / b)) / b]))
-def div(a: Expr, b: Expr) -> Expr | None:
-    if not b.is_complex:
-        return pair(a.real / b, a.imag / b) if a.is_complex else None
-    (top, up), (bottom, down) = split(a), split(b)
-    vanishes = isinf(b) & isfinite(a)
-    bottom = where(vanishes, _unit_infinity(b), bottom)
-    scaled = top * bottom.conj() / norm(bottom)
-    scaled = where(vanishes, scaled * 0, ldexp(scaled, up - down))
-    special = where(b == 0, a.to(b.dtype) / norm(b), scaled)
-    safe = within(norm(b), 0.6) & (moderate(a, 0.6) | (a == 0))
-    return branch(~safe, special, a * b.conj() / norm(b))
+def _per_modulus_rule(g: Expr, c: Expr, z: Expr) -> list[Expr]:
+    return [per_modulus(g, z), -scale(scale(per_modulus(g, z).conj(), per_modulus(c, z)).real, sgn(z))]
 
 
-def over(a: Expr, z: Expr) -> Expr:
-    """a / z, but 0 at the origin whatever a is. The same holds for its derivatives of every order."""
-    return where(z == 0, 0, a / where(z == 0, 1, z))
-
-
-def _modulus_grad(g: Expr, x: Expr) -> Expr:
-    return where(x == 0, 0, g * sgn(x))
-
-
-@op(lambda g, x: [_modulus_grad(g, x)], real_valued)
-def absolute(x: Expr) -> Expr | None:
-    if x.is_complex:
-        m, e = split(x)
-        return branch(extreme(x), where(isinf(x), INF, ldexp(root(norm(m)), e)), root(norm(x)))
-    return None if x.dtype.is_floating_point else where(x < 0, -x, x)
-
-
-@op(lambda g, condition, better, value: [None, None, g])
-def refine(condition: Expr, better: Expr, value: Expr) -> Expr:
-    """`value`, computed as `better` where the condition holds. Only `value` is differentiated."""
-    return branch(condition, better, value)
+@op(_per_modulus_rule)
+def per_modulus(c: Expr, z: Expr) -> Expr:
+    """The gradient c / |z| for complex c and z, and 0 at the origin."""
+    (mc, ec), (m, e) = split(c), split(z)
+    special = where(isinf(z), 0, ldexp(shrink(mc, root(norm(m))), ec - e))
+    return branch(extreme(z), special, where(z == 0, 0, c / root(norm(z))))
 
 
 def _exact_part(value: Expr, g: Expr, part: Expr, z: Expr, power: int) -> Expr:
@@ -87,19 +58,23 @@ def _exact_part(value: Expr, g: Expr, part: Expr, z: Expr, power: int) -> Expr:
 
 def _hypot_rule(g: Expr, x: Expr, y: Expr) -> list[Expr]:
     z = pair(x, y)
-    grad = _modulus_grad(g, z)
+    grad = scale(g, sgn(z))
     return [_exact_part(grad.real, g, x, z, 1), _exact_part(grad.imag, g, y, z, 1)]
 
 
 @op(_hypot_rule)
 def hypot(x: Expr, y: Expr) -> Expr:
-    return abs(pair(x, y))
+    return absolute(pair(x, y))
 
 
-@op(lambda g, x: [times_i(sgn(x) * over(g, x).imag) if x.is_complex else None])
+def _sgn_rule(g: Expr, x: Expr) -> list[Expr | None]:
+    return [times_i(scale(scale(per_modulus(g, x), sgn(x).conj()).imag, sgn(x))) if x.is_complex else None]
+
+
+@op(_sgn_rule)
 def sgn(x: Expr) -> Expr:
     if x.is_complex:
-        m = where(isinf(x), _unit_infinity(x), split(x)[0])
+        m = where(isinf(x), unit_infinity(x), split(x)[0])
         return branch(extreme(x), m / root(norm(m)), where(x == 0, 0, x / root(norm(x))))
     if x.dtype.is_floating_point:
         return where(x == 0, 0, where(isnan(x), x, copysign(1, x)))
@@ -130,7 +105,7 @@ def atan2(y: Expr, x: Expr) -> Expr:
     return angle(pair(x, y))
 
 
-@op(lambda g, theta: [(g * cis(theta).conj()).imag], complex_valued)
+@op(lambda g, theta: [scale(g, cis(theta).conj()).imag], complex_valued)
 def cis(theta: Expr) -> Expr:
     """cos θ + i sin θ, by polynomials on θ less a whole number of quarter turns (Cody and Waite)."""
     form = format_of(theta)
@@ -151,10 +126,10 @@ def library_cis(theta: Expr) -> Expr:
 
 
 def _polar_rule(g: Expr, r: Expr, theta: Expr) -> list[Expr]:
-    turned = g * cis(theta).conj()
+    turned = scale(g, cis(theta).conj())
     (m, e), shift = split(r), split(g)[1] - format_of(g).bias // 2
-    better = ldexp(m * (ldexp(g, -shift) * cis(theta).conj()).imag, e + shift)
-    return [turned.real, refine(~moderate(turned.imag) & (g != 0), better, r * turned.imag)]
+    better = ldexp(scale(m, scale(ldexp(g, -shift), cis(theta).conj()).imag), e + shift)
+    return [turned.real, refine(~moderate(turned.imag) & (g != 0), better, scale(r, turned.imag))]
 
 
 @op(_polar_rule, complex_valued)
@@ -166,5 +141,5 @@ def polar(r: Expr, theta: Expr) -> Expr:
     """r cis θ. Where θ is the phase of z, as in a fused chain, cis θ is sgn z and needs no trigonometry."""
     if theta.op is angle and theta.args[0].is_complex:
         z = theta.args[0]
-        return r * where(z == 0, pair(copysign(1, z.real), 0), sgn(z))
+        return r * where(z == 0, pair(where(signbit(z.real), -1, constant(1, r.dtype)), 0), sgn(z))
     return from_polar(r, theta)

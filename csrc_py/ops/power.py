@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from csrc_py.ir.expr import Expr, branch, branches, constant, holomorphic, op
+from csrc_py.ir.branches import branch, branches, refine
+from csrc_py.ir.expr import Expr, constant, fma, holomorphic, op, scale, where
 from csrc_py.ir.floats import INF, NAN, exact_product, format_of, isinf, ldexp, moderate, split
-from csrc_py.ir.primitives import floor, fma, isnan, signbit, where
+from csrc_py.ir.primitives import floor, isnan, signbit
+from csrc_py.ops.arithmetic import divide, shrink
 from csrc_py.ops.elementary import assemble, exp_parts, log, log_parts, sqrt
-from csrc_py.ops.polar import refine
 
 
 def _root(x: Expr) -> Expr:
@@ -19,12 +20,12 @@ def _root(x: Expr) -> Expr:
 # Python exponents that need no logarithm: x -> (the power, its slope).
 _SHORTCUTS: dict[float, Callable[[Expr], tuple[Expr, Expr]]] = {
     2: lambda x: (x * x, x + x),
-    0.5: lambda x: (_root(x), 0.5 / _root(x)),
-    -1: lambda x: (1 / x, -(1 / x) / x),
+    0.5: lambda x: (_root(x), divide(0.5, _root(x))),
+    -1: lambda x: (divide(1, x), -divide(divide(1, x), x)),
     3: lambda x: (x * x * x, 3 * x * x),
     1: lambda x: (x, constant(1, x.dtype)),
-    -0.5: lambda x: (1 / _root(x), -0.5 * (1 / _root(x)) / x),
-    -2: lambda x: (1 / x / x, -2 * (1 / x / x) / x),
+    -0.5: lambda x: (divide(1, _root(x)), divide(-0.5 * divide(1, _root(x)), x)),
+    -2: lambda x: (divide(divide(1, x), x), divide(-2 * divide(divide(1, x), x), x)),
 }
 
 
@@ -64,7 +65,7 @@ def _either(condition: Expr, first: Sequence[Expr], second: Sequence[Expr]) -> l
 def _power_and_slope(x: Expr, y: Expr) -> list[Expr]:
     """x ** y and y x ** (y - 1). The slope is good only if it is `moderate`, or zero at x = 0."""
     power = assemble(*_parts(x, y))
-    ratio = power / x  # y - 1 may round, so it cannot be the exponent
+    ratio = divide(power, x)  # y - 1 may round, so it cannot be the exponent
     general = [power, where(moderate(power) & moderate(ratio), y * ratio, NAN)]
     if not y.uniform:
         return general
@@ -96,13 +97,14 @@ def power(x: Expr, y: Expr) -> Expr:
 
 def _mixed_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     """c times the derivative of x ** y by both x and y."""
-    return c * power(x, y - 1) + exponent_grad(c * y, x, y - 1)
+    return scale(c, scale(power(x, y - 1), 1 + scale(y, log(x))))
 
 
 def _base_rule(g: Expr, c: Expr, x: Expr, y: Expr) -> list[Expr]:
+    both = scale(g, c)
     rounds = (abs(y.real) > format_of(y).whole) & (x != 0)  # where y - 1 may have the parity of y
-    curvature = refine(rounds, base_grad(g * c * (y - 1), x, y) / x, base_grad(g * c * y, x, y - 1))
-    return [base_grad(g, x, y), curvature, _mixed_grad(g * c, x, y)]
+    curvature = refine(rounds, shrink(base_grad(scale(both, y - 1), x, y), x), base_grad(scale(both, y), x, y - 1))
+    return [base_grad(g, x, y), curvature, _mixed_grad(both, x, y)]
 
 
 @op(holomorphic(_base_rule))
@@ -110,14 +112,16 @@ def base_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     """c y x ** (y - 1), with no factor leaving the range before the product does."""
     slope = _power_and_slope(x, y)[1]
     (mc, ec), (mx, ex), (my, ey), (m, k) = split(c), split(x), split(y), _parts(x, y)
-    special = ldexp(mc * my * (m / mx), ec + ey + k - ex)
-    special = where((x == 0) | isinf(x), c * (y * _at_pole(x, y - 1)), special)
-    flat = (y == 0) | ((x == 0) & (c == 0)) | (isinf(y) & (k < 0))
-    return branch(~(moderate(slope) | ((slope == 0) & (x == 0))), where(flat, 0, where(y == 1, c, special)), c * slope)
+    special = ldexp(mc * my * divide(m, mx), ec + ey + k - ex)
+    special = where((x == 0) | isinf(x), scale(c, scale(y, _at_pole(x, y - 1))), special)
+    level = (y == 0) | (c == 0) | (isinf(y) & (k < 0))
+    return branch(
+        ~(moderate(slope) | ((slope == 0) & (x == 0))), where(level, 0, where(y == 1, c, special)), scale(c, slope)
+    )
 
 
 def _exponent_rule(g: Expr, c: Expr, x: Expr, y: Expr) -> list[Expr]:
-    return [exponent_grad(g, x, y), _mixed_grad(g * c, x, y), exponent_grad(g * c * log(x), x, y)]
+    return [exponent_grad(g, x, y), _mixed_grad(scale(g, c), x, y), exponent_grad(scale(scale(g, c), log(x)), x, y)]
 
 
 @op(holomorphic(_exponent_rule))
@@ -126,6 +130,6 @@ def exponent_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     logarithm = log(x) if x.is_complex else where(x < 0, NAN, log_parts(abs(x))[0])
     (mc, ec), (m, k) = split(c), _parts(x, y)
     value = assemble(m, k)
-    flat = ((x == 0) & (y.real >= 0)) | ((x == INF) & (y.real < 0))
-    special = where(flat, 0, ldexp(mc * m * logarithm, ec + k))
-    return branch(~(moderate(value) & moderate(value * logarithm)), special, c * (value * logarithm))
+    level = (c == 0) | (x == 1) | ((x == 0) & (y.real >= 0)) | ((x == INF) & (y.real < 0))
+    special = where(level, 0, ldexp(mc * m * logarithm, ec + k))
+    return branch(~(moderate(value) & moderate(value * logarithm)), special, scale(c, value * logarithm))

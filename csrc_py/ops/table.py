@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 
 from csrc_py.ir import primitives, storage
-from csrc_py.ir.expr import Expr, constant
+from csrc_py.ir.expr import Expr, constant, pair, where
 from csrc_py.ir.promotion import KINDS, NUMBER, SCALAR, complex_of, family, promote
 from csrc_py.ops import chains, division, elementary, order, polar, power
+from csrc_py.ops.arithmetic import divide
 
 _ROUNDINGS = {torch.float16: storage.round_to_float16, torch.bfloat16: storage.round_to_bfloat16}
 
@@ -67,9 +68,9 @@ POINTWISE = {
     "real": Pointwise(lambda z: z.real),
     "imag": Pointwise(lambda z: z.imag, families="c"),
     "conj_physical": Pointwise(Expr.conj),
-    "complex": Pointwise(primitives.pair, 2, "f", same_dtype=True),
-    "real_to_complex": Pointwise(lambda x: primitives.pair(x, 0), families="f", floats=True),
-    "imag_to_complex": Pointwise(lambda x: primitives.pair(0, x), families="f", floats=True),
+    "complex": Pointwise(pair, 2, "f", same_dtype=True),
+    "real_to_complex": Pointwise(lambda x: pair(x, 0), families="f", floats=True),
+    "imag_to_complex": Pointwise(lambda x: pair(0, x), families="f", floats=True),
     "abs": Pointwise(polar.absolute, families="ifc"),
     "angle": Pointwise(polar.angle, floats=True),
     "sgn": Pointwise(polar.sgn),
@@ -92,7 +93,7 @@ POINTWISE = {
     "add": Pointwise(operator.add, 2, mixed=True),
     "sub": Pointwise(operator.sub, 2, "ifc", mixed=True),
     "mul": Pointwise(operator.mul, 2, mixed=True),
-    "div": Pointwise(operator.truediv, 2, floats=True, mixed=True),
+    "div": Pointwise(divide, 2, floats=True, mixed=True),
     "neg": Pointwise(operator.neg, families="ifc"),
     "square": Pointwise(lambda x: x * x, families="ifc"),
     "sin": Pointwise(elementary.sin, floats=True),
@@ -105,7 +106,7 @@ POINTWISE = {
     "relu": Pointwise(order.relu, families="if"),
     "clamp_min": Pointwise(order.clamp_min, 2, "if", rounds=True),
     "clamp_max": Pointwise(order.clamp_max, 2, "if", rounds=True),
-    "where": Pointwise(primitives.where, 3, conditions=1),
+    "where": Pointwise(where, 3, conditions=1),
     "lt": Pointwise(operator.lt, 2, "bif", rounds=True),
     "le": Pointwise(operator.le, 2, "bif", rounds=True),
     "gt": Pointwise(operator.gt, 2, "bif", rounds=True),

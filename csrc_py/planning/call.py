@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from csrc_py.ir.expr import ELEMENT, NUMBER, Body, Expr, Op, join, lower, node
+from csrc_py.ir.expr import ELEMENT, UNIFORM, Body, Expr, Op, join, node
+from csrc_py.ir.lowering import lower
 from csrc_py.ir.storage import decode, encode, stored_as
 from csrc_py.planning import layout, memory
 from csrc_py.planning.graph import Graph, trace
@@ -115,7 +116,7 @@ def kernel_graph(
     inputs = {}
     for index, (conj, neg) in bits.items():
         leaf, dtype, _ = graph.inputs[index]
-        kind = NUMBER if leaf.uniform else ELEMENT
+        kind = UNIFORM if leaf.uniform else ELEMENT
         value = join([decode(node(kind, (), stored_as(dtype), (index, k)), dtype) for k in range(len(leaf.parts))])
         value = value.conj() if conj else value
         inputs[leaf] = -value if neg else value

@@ -23,9 +23,9 @@ from typing import NamedTuple
 
 import torch
 
-from csrc_py.ir import expr as graph
 from csrc_py.ir import promotion
-from csrc_py.ir.expr import Expr, node, pull_back, walk
+from csrc_py.ir.differentiation import pull_back, push_forward
+from csrc_py.ir.expr import ELEMENT, UNIFORM, Expr, node, walk
 from csrc_py.ir.storage import DTYPES, computed_as
 from csrc_py.ops.table import POINTWISE, Value
 
@@ -123,16 +123,8 @@ class Graph:
 
 
 def _leaf(index: int, dtype: torch.dtype, kind: str) -> Value:
-    leaf = graph.NUMBER if kind == promotion.NUMBER else graph.ELEMENT
+    leaf = UNIFORM if kind == promotion.NUMBER else ELEMENT
     return Value(node(leaf, (), computed_as(dtype), index), dtype, kind)
-
-
-def _push_forward(results: Sequence[Result], inputs: list[Expr], tangents: list[Expr]) -> list[Result]:
-    """Forward mode, by transposing reverse mode, which is linear in the gradients that it is given."""
-    probes = [node(graph.ELEMENT, (), r.expr.dtype, ("probe", index)) for index, r in enumerate(results)]
-    seeds = [(r.expr, probe) for r, probe in zip(results, probes, strict=True) if promotion.family(r.dtype) in "fc"]
-    pushed = pull_back(list(zip(pull_back(seeds, inputs), tangents, strict=True)), probes)
-    return [Result(expr, result.dtype) for expr, result in zip(pushed, results, strict=True)]
 
 
 @lru_cache(maxsize=1024)
@@ -155,7 +147,8 @@ def trace(text: str, signature: Signature, default: torch.dtype) -> Graph:
         given = [leaf.expr for leaf in leaves[count : count + sum(marks[-1])]]
         count += len(given)
         if len(marks) == 1:
-            results = _push_forward(results, [leaf.expr for leaf in chosen], given)
+            pushed = push_forward([result.expr for result in results], [leaf.expr for leaf in chosen], given)
+            results = [result._replace(expr=expr) for expr, result in zip(pushed, results, strict=True)]
         else:
             seeds = zip((result.expr for result in compress(results, marks[1])), given, strict=True)
             grads = pull_back(list(seeds), [leaf.expr for leaf in chosen])

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from table import COMPLEX, FLOATS, assert_identical, with_gradients
+from table import COMPLEX, FLOATS, POINTWISE, assert_identical, with_gradients
 
 import torch_phi as phi
 
@@ -129,6 +129,15 @@ ROWS = [
     (phi.sqrt, [0.0], 0, 0, 0),
     (phi.exp, [100.0], 1e-10, inf, math.exp(100) * 1e-10),
     (phi.log, [0.0], 1, -inf, inf),
+    (phi.log, [0.0], 0, -inf, 0),
+    (phi.log, [inf], nan, inf, 0),
+    (phi.exp, [-inf], inf, 0, 0),
+    (phi.hypot, [2.0, 0.0], inf, 2, inf, 0),
+    (phi.atan2, [0.0, 2.0], inf, 0, inf, 0),
+    (phi.pow, [0.0, 2.0], inf, 0, 0, 0),
+    (phi.pow, [1.0, 2.0], inf, 1, inf, 0),
+    (phi.remainder, [1.0, 2.0], inf, 1, inf, 0),
+    (phi.polar, [0.0, 0.5], inf, 0j, inf, 0),
 ]
 
 
@@ -261,3 +270,26 @@ def test_second_gradients(device):
 def test_the_origin_selects_in_every_dtype(function, dtype, device):
     value, grad = with_gradients(function, torch.zeros(5, dtype=dtype, device=device), upstream=nan)
     assert value.tolist() == grad.tolist() == [0] * 5
+
+
+@pytest.mark.parametrize("op", POINTWISE, ids=lambda op: op.name)
+def test_a_zero_upstream_gradient_gives_zero_whatever_the_slope(op, device):
+    x, y = grid(torch.float32, device)
+    z = torch.complex(x, y)
+    for operands in [(x, y)] * ("f" in op.families) + [(z, z.roll(5))] * ("c" in op.families):
+        for grad in with_gradients(op.ours, *operands[: op.arity], upstream=0)[1:]:
+            assert grad.eq(0).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_a_chain_that_is_the_identity_has_slope_1_at_the_origin(dtype, device):
+    z = torch.zeros(3, dtype=dtype, device=device)
+    for function, parameter in ((phi.compress, 1), (phi.modrelu, 0), (phi.compress, torch.ones(3, device=device))):
+        assert with_gradients(function, z, parameter, upstream=2)[1].tolist() == [2] * 3
+
+
+@pytest.mark.parametrize("y, expected", [(1.0, -inf), (0.5, -inf), (2.0, 0)])
+def test_the_mixed_second_derivative_of_pow_at_zero(y, expected, device):
+    x, y = (torch.tensor(value, device=device, requires_grad=True) for value in (0.0, y))
+    dx, dy = torch.autograd.grad(phi.pow(x, y), (x, y), create_graph=True)
+    assert torch.autograd.grad(dx, y, retain_graph=True)[0] == torch.autograd.grad(dy, x)[0] == expected

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 import torch
 from llvmlite import ir
 
-from csrc_py.backends.cpu.builder import Builder, Value, scalar_type, vector
-from csrc_py.ir.expr import BRANCH, Expr, arms, walk
+from csrc_py.backends.cpu.builder import Builder, Value, scalar_type
+from csrc_py.ir.branches import arms
+from csrc_py.ir.expr import BRANCH, Expr, walk
 
 # primitive: the builder's method for (floats, signed integers, unsigned integers)
 _INSTRUCTIONS = {
@@ -20,11 +21,11 @@ _INSTRUCTIONS = {
     "bit_xor": ("", "xor", "xor"),
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "lshr", "lshr"),
-    "select": ("select", "select", "select"),
+    "where": ("select", "select", "select"),
 }
 _COMPARERS = ("fcmp_ordered", "icmp_signed", "icmp_unsigned")
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
-_INTRINSICS = {"absolute": "fabs", "root": "sqrt", "floor": "floor", "fma": "fma", "copysign": "copysign"}
+_INTRINSICS = {"fabs": "fabs", "root": "sqrt", "floor": "floor", "fma": "fma", "copysign": "copysign"}
 
 
 def _column(dtype: torch.dtype) -> int:
@@ -32,7 +33,7 @@ def _column(dtype: torch.dtype) -> int:
 
 
 class Arithmetic:
-    """Emits a lowered graph. The caller puts its leaves in `values`. `flag` gets the mask of each zero divisor."""
+    """Emits a lowered graph. The caller puts its leaves in `values`. `flag` gets the mask of each alarm."""
 
     def __init__(self, b: Builder, lanes: int, flag: Callable[[Value], None]) -> None:
         self.b, self.lanes, self.flag = b, lanes, flag
@@ -84,10 +85,9 @@ class Arithmetic:
                 return b.bitcast(*args, kind)
             case "convert":
                 return getattr(b, _conversion(expr.args[0].dtype, expr.dtype))(*args, kind)
-            case "nonzero":
-                zero = b.icmp_signed("==", *args, kind(None))
-                self.flag(zero)
-                return b.select(zero, vector(kind.element, [1] * self.lanes), *args)
+            case "alarm":
+                self.flag(args[1])
+                return args[0]
         raise NotImplementedError(f"no CPU instruction for {name}")
 
 

@@ -15,8 +15,8 @@ from csrc_py.backends.cpu.access import Access
 from csrc_py.backends.cpu.arithmetic import Arithmetic
 from csrc_py.backends.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
 from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
-from csrc_py.ir.expr import ELEMENT, NUMBER, Expr, walk
-from csrc_py.ir.primitives import fma, nonzero
+from csrc_py.ir.expr import ELEMENT, UNIFORM, Expr, fma, walk
+from csrc_py.ir.primitives import ALARM
 from csrc_py.ir.storage import stored_as
 from csrc_py.planning.call import kernel_graph
 from csrc_py.planning.graph import Graph
@@ -40,7 +40,7 @@ class PointwiseKernel(Kernel):
         results = kernel_graph(graph, bits, [target.total is not None for target in targets], {})
         emitter = _Emitter(graph, sources, targets, results, long_rows)
         self.heavy = emitter.heavy
-        self.divides = any(expr.op is nonzero for expr in emitter.nodes)
+        self.divides = any(expr.op is ALARM for expr in emitter.nodes)
         super().__init__(emitter.module())
 
 
@@ -64,7 +64,7 @@ class _Emitter:
         self.heavy = sum(expr.op is fma for expr in self.nodes) > 8  # more than a short formula has
         if long_rows:  # several registers at once hide the latency of a long chain of arithmetic
             self.lanes *= 4 if self.heavy else 2
-        self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, NUMBER)}
+        self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, UNIFORM)}
         self.live = self.b.variable(vector(I1, [1] * self.lanes))
         self.arithmetic = Arithmetic(self.b, self.lanes, self._flag)
         self.loads: list[tuple[int, Access]] = []

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 import torch
 
 from csrc_py.ir import primitives
-from csrc_py.ir.expr import BRANCH, Body, Expr, Op, arms, walk
+from csrc_py.ir.branches import arms
+from csrc_py.ir.expr import BRANCH, Body, Expr, Op, neg, walk, where
 from csrc_py.ir.floats import format_of
-from csrc_py.ir.primitives import bitcast, signbit, where
+from csrc_py.ir.primitives import ALARM, bitcast, signbit
 from csrc_py.ops import division
 
 
@@ -20,9 +21,9 @@ def _flip_sign(x: Expr) -> Expr | None:
 
 
 BODIES: dict[Op, Body] = {
-    primitives.neg: _flip_sign,
+    neg: _flip_sign,
     primitives.copysign: lambda x, y: where(signbit(y), -abs(x), abs(x)),
-    primitives.nonzero: lambda y: where(y == 0, 1, y),  # raising would need a synchronisation; torch has none
+    ALARM: lambda x, condition: x,
     # Many GPUs are slow in float64, through which the CPU divides integers.
     division.floor_divide: lambda x, y: None if x.dtype.is_floating_point else division.integer_quotient(x, y),
 }
@@ -42,9 +43,9 @@ _TEMPLATES = {
     "shift_left": "{} << {}",
     "shift_right": "{} >> {}",
     "truncated_quotient": "{} // {}",
-    "select": "tl.where({}, {}, {})",
+    "where": "tl.where({}, {}, {})",
     "fma": "tl.fma({}, {}, {})",
-    "absolute": "tl.abs({})",
+    "fabs": "tl.abs({})",
     "floor": "tl.floor({})",
     "root": "tl.sqrt({})",
     "convert": "{}.to({dtype})",

@@ -16,7 +16,7 @@ from triton.language.extra import libdevice
 
 from csrc_py.backends.cuda.arithmetic import BODIES, Arithmetic, from_bits, indent, spread, type_name
 from csrc_py.backends.cuda.launch import ADDRESS
-from csrc_py.ir.expr import ELEMENT, NUMBER, Expr, walk
+from csrc_py.ir.expr import ELEMENT, UNIFORM, Expr, walk
 from csrc_py.ir.storage import stored_as
 from csrc_py.planning.call import kernel_graph
 from csrc_py.planning.graph import Graph
@@ -82,7 +82,7 @@ def _source(graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ..
     results = kernel_graph(graph, bits, [target.summed is not None for target in targets], BODIES)
     roots = [part for parts in results for part in parts]
     leaves: dict[Expr, str] = {
-        expr: "a{}_{}".format(*expr.attr) for expr in walk(roots) if expr.op in (ELEMENT, NUMBER)
+        expr: "a{}_{}".format(*expr.attr) for expr in walk(roots) if expr.op in (ELEMENT, UNIFORM)
     }
     pointed: list[torch.dtype] = []
     loads, values, head = [], [], []

@@ -7,8 +7,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from csrc_py import copies
-from csrc_py import plans as plan
+from csrc_py import plans
+from csrc_py.backends import torch_calls
 
 INTERPRETED = not torch.cuda.is_available() and find_spec("triton") is not None
 BACK_ENDS = ["cpu", "torch_calls", *["cuda"] * torch.cuda.is_available()]
@@ -22,8 +22,8 @@ settings.load_profile("seeded")
 
 
 def _forget_plans():
-    plan._plan.cache_clear()
-    copies._copier.cache_clear()
+    plans._plan.cache_clear()
+    plans._copier.cache_clear()
 
 
 @pytest.fixture(params=BACK_ENDS + [pytest.param("triton", marks=pytest.mark.triton)] * INTERPRETED)
@@ -32,13 +32,12 @@ def device(request, monkeypatch):
     if request.param in ("cpu", "cuda"):
         yield request.param
         return
-    backend = None
+    backend = torch_calls
     if request.param == "triton":
         import interpreter
 
         backend = interpreter.back_end(monkeypatch)
-    for module in (plan, copies):
-        monkeypatch.setattr(module, "backend_for", lambda _: backend)
+    monkeypatch.setattr(plans, "backend_for", lambda _: backend)
     _forget_plans()
     yield "cpu"
     _forget_plans()

@@ -4,11 +4,13 @@ import ctypes
 import ctypes.util
 
 import numpy as np
+import stand_in
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from csrc_py.backends import cuda
+from csrc_py.backends.cuda import compiler, driver
 
 _libm = ctypes.CDLL(ctypes.util.find_library("m"))
 _FMA = {
@@ -39,9 +41,33 @@ def _on_numpy(function):
     )
 
 
+def _interpreted(source, capability):
+    """In place of machine code, a "cubin" that the stand-in driver hands back to the interpreter."""
+    function, kinds = (
+        compiler.as_function(source.text),
+        [tl.pointer_type(tl.int8) if a else tl.int64 for a in source.parameters.values()],
+    )
+
+    def run(programs, words):
+        handles = [
+            interpreter.TensorHandle(np.array([w], np.uint64 if k.is_ptr() else np.int64), k)
+            for w, k in zip(words, kinds, strict=False)
+        ]
+        function[(programs,)](*map(tl.tensor, handles, kinds))
+
+    cubin = _DRIVER.register(f"source {len(_DRIVER.kernels)}".encode(), [*source.parameters.values(), 0, 0], run)
+    return driver.Binary("pointwise", cubin, len(kinds) + 2, 128, 0)
+
+
+_DRIVER = stand_in.Driver()
+
+
 def back_end(monkeypatch):
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_fma", _fused_multiply_add)
     monkeypatch.setattr(interpreter.InterpreterBuilder, "binary_op", _binary_op)
     for name in ("fmod", "sin", "cos"):
         monkeypatch.setattr(libdevice, name, _on_numpy(getattr(np, name)))
+    monkeypatch.setattr(compiler, "_binary", _interpreted)
+    monkeypatch.setattr(driver, "runtime", _DRIVER.runtime)
+    driver._load.cache_clear()
     return cuda

@@ -35,7 +35,7 @@ def inside(context):
         (_private.intercepted, lambda f: torch.jit._trace.trace(f, x)),
         (_private.intercepted, inside(forward_ad.dual_level)),
         (_private.intercepted, inside(lambda: FakeTensorMode(allow_non_fake_inputs=True))),
-        (_private.profiling, inside(torch.profiler.profile)),
+        (lambda: _private.profiler._is_profiler_enabled, inside(torch.profiler.profile)),
         (_private.any_autocast, inside(lambda: torch.autocast("cpu"))),
         (_private.torch_function_modes, inside(lambda: torch.device("cpu"))),
         (lambda: _private.in_mode(torch.overrides.TorchFunctionMode), inside(lambda: torch.device("cpu"))),
@@ -64,8 +64,8 @@ class View(torch.autograd.Function):
 def test_a_recorded_view_can_be_made_writable():
     source = torch.ones(2, requires_grad=True) * 1
     with pytest.raises(RuntimeError, match="custom Function"):
-        _private.recorder(View)(source).mul_(2)
-    _private.allow_writes(_private.recorder(View)(source), source).mul_(2)
+        _private.recorder(View, "view")(source).mul_(2)
+    _private.allow_writes(_private.recorder(View, "view")(source), source).mul_(2)
     assert source.tolist() == [2, 2]
 
 

@@ -1,5 +1,6 @@
 """PaddlePaddle's PHI kernels as fast, drop-in PyTorch autograd ops."""
 
+import torch_phi._autograd.library  # noqa: F401  (registers the ops)
 from torch_phi import functions, grad
 from torch_phi._api.movement import conj, diag, imag, permute, permute_copy, real, transpose, transpose_copy
 from torch_phi._api.pointwise import (
@@ -25,7 +26,6 @@ from torch_phi._api.pointwise import (
     sgn,
     sqrt,
 )
-from torch_phi._autograd import library as _library  # noqa: F401
 from torch_phi._fusion.enable import enable
 from torch_phi._fusion.fuse import fuse
 

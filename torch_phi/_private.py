@@ -1,29 +1,23 @@
-"""Every use of a private part of torch. tests/test_private.py checks most alone; feature tests cover the rest."""
+"""Every use of a private part of torch. tests/test_private.py checks most alone; feature tests cover the rest.
+
+Only what every call needs is bound on import, so that a rename in torch breaks no more than one feature.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad, profiler
-from torch.utils._contextlib import context_decorator
-from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
+from torch.autograd import forward_ad
+from torch.autograd import profiler as profiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-decorated = context_decorator  # as torch.no_grad() decorates, so generators too
-HigherOrderOperator = torch._ops.HigherOrderOperator
 any_autocast = torch._C._is_any_autocast_enabled
-jit_tracing = _is_tracing
-profiled = torch._C._profiler._RecordFunctionFast
-skipping_autograd = torch._C._AutoDispatchBelowAutograd
-without_torch_function = torch._C.DisableTorchFunction
 torch_function_modes = torch._C._is_torch_function_mode_enabled
 
 
@@ -37,27 +31,51 @@ def intercepted() -> bool:
     )
 
 
-def profiling() -> bool:
-    return profiler._is_profiler_enabled
+def profiled(name: str) -> AbstractContextManager[object]:
+    return torch._C._profiler._RecordFunctionFast(f"torch_phi::{name}")
+
+
+def skipping_autograd() -> AbstractContextManager[object]:
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def without_torch_function() -> AbstractContextManager[object]:
+    return torch._C.DisableTorchFunction()
+
+
+def forward_mode() -> AbstractContextManager[object]:
+    """Turn forward mode back on inside `jvp`. Without it, an outer jvp silently sees zero."""
+    return forward_ad._set_fwd_grad_enabled(True)
 
 
 def exporting_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
-def wraps_tensors(x: Tensor) -> bool:
+def traces(x: Tensor) -> bool:
+    """Whether x is one of the tensors that torch traces with."""
+    subclasses = torch._subclasses
+    return isinstance(x, subclasses.fake_tensor.FakeTensor | subclasses.functional_tensor.FunctionalTensor)
+
+
+def wraps_tensors(x: object) -> bool:
     """Whether x is of a subclass that implements torch's ops itself, and so cannot know ours."""
-    own_dispatch = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return own_dispatch and not isinstance(x, FakeTensor | FunctionalTensor)
+    return isinstance(x, Tensor) and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__ and not traces(x)
 
 
-def recorder(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`Function.apply` without its Python wrapper, which only serves torch.func."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+@cache
+def recorder(function: type[torch.autograd.Function], op: str) -> Callable[..., Any]:
+    """`apply` of a subclass that is named after the op, without the Python wrappers on either pass."""
+    named: Any = type(function)(op.title().replace("_", ""), (function,), {})  # type: ignore[call-overload]
+    named._backward_cls.apply = named.backward
+    return super(torch.autograd.Function, named).apply  # type: ignore[misc]
 
 
-def single_level(function: Any) -> Callable[..., Any]:
-    """`recorder` for an op's autograd kernel, which torch.func calls once for each of its levels."""
+@cache
+def single_level(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`apply` for an op's autograd kernel, which torch.func calls once for each of its levels."""
+    from torch._functorch.utils import enable_single_level_autograd_function
+
     methods = {name: staticmethod(getattr(function, name)) for name in ("forward", "backward", "jvp")}
     twin: Any = type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
 
@@ -77,13 +95,6 @@ def below_autograd(op: Callable[..., Any]) -> Callable[..., Any]:
             return op(*args)
 
     return redispatch
-
-
-@contextmanager
-def forward_mode() -> Iterator[None]:
-    """Turn forward mode back on inside `jvp`. Without it, an outer jvp silently sees zero."""
-    with forward_ad._set_fwd_grad_enabled(True):
-        yield
 
 
 def allow_writes(view: Tensor, source: Tensor) -> Tensor:
@@ -111,8 +122,49 @@ def constant_when_compiled(function: F) -> F:
     return function
 
 
+_IN_GRAPH: dict[str, Callable[..., Any]] = {}
+
+
+def in_graph(function: F) -> F:
+    """Mark a function that torch.compile is to put in its graph as one node, when `graph_call` names it."""
+    _IN_GRAPH[function.__name__] = function
+    return function
+
+
+@constant_when_compiled
+def _admit(name: str) -> bool:
+    """Done while torch.compile traces, since importing it is slow. Returns whether forward mode is open."""
+    torch.compiler.allow_in_graph(_IN_GRAPH[name])
+    return forward_ad._current_level >= 0
+
+
+def graph_call(name: str, *args: Any, **kwargs: Any) -> Any:
+    """A compiled graph opens forward mode behind Python's back, so then the function gets `dual=True`."""
+    dual = {"dual": True} if _admit(name) else {}
+    return _IN_GRAPH[name](*args, **kwargs, **dual)
+
+
+@contextmanager
+def dual_level_noted() -> Iterator[None]:
+    before, forward_ad._current_level = forward_ad._current_level, 0
+    try:
+        yield
+    finally:
+        forward_ad._current_level = before
+
+
+def decorated(context: Callable[[], Any], function: F) -> F:
+    """As torch.no_grad() decorates, so generators too."""
+    return torch.utils._contextlib.context_decorator(context, function)
+
+
+def is_higher_order(function: object) -> bool:
+    return isinstance(function, torch._ops.HigherOrderOperator)
+
+
 def checkpoint_patches(wrap: Callable[[Any], Any]) -> list[tuple[type, str, Any]]:
     """(class, attribute, replacement) for each kind of checkpoint, to pass the function that it reruns to `wrap`."""
+    from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
 
     def wrapping(original: Any) -> Any:
         return lambda first, function, *args, **kwargs: original(first, wrap(function), *args, **kwargs)

@@ -1,156 +1,170 @@
 """The back end for every other device, for tensor subclasses and for ONNX: one torch call per primitive.
 
-It keeps to ops that all of them have, so it has no bit casts and no fused multiply-add.
+Whatever depends on Python numbers alone is computed in Python, so no CPU tensor meets a device's.
 """
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from csrc_py.ir import expr as core
-from csrc_py.ir import floats, primitives, storage
-from csrc_py.ir.expr import Body, Expr, Op, constant, fma, join, node, walk, where
-from csrc_py.ir.floats import INF, format_of, isinf, ldexp, split, two_to
+from csrc_py.backends.torch_bodies import NATIVE, PORTABLE
+from csrc_py.ir import expr as ops
+from csrc_py.ir.expr import Expr, Op, join, node, walk
 from csrc_py.ir.lowering import lower
-from csrc_py.ir.primitives import ALARM, clip, floor, library, signbit
-from csrc_py.ops import division, elementary, polar, power
-from csrc_py.planning.call import CPU, Call, Plan
+from csrc_py.ir.primitives import floor, root, truncated_quotient
+from csrc_py.planning import layout
+from csrc_py.planning.backend import Plan
+from csrc_py.planning.call import CPU, Call, Operand, Output
 from csrc_py.planning.graph import Graph
+from csrc_py.planning.layout import Shape
 
+Value = Tensor | np.generic
 
-def _exponent(x: Expr) -> Expr:
-    guess = clip(floor(library("log2", x)), format_of(x).bias - 1)
-    return where(x < two_to(guess), guess - 1, where(x >= 2 * two_to(guess), guess + 1, guess))
-
-
-def _residual(a: Expr, b: Expr, c: Expr) -> Expr:
-    """Dekker's product: the halves of two floats multiply exactly."""
-    splitter = 2.0 ** (format_of(a).fraction_bits // 2 + 1) + 1
-    ah, bh = (x * splitter - (x * splitter - x) for x in (a, b))
-    al, bl = a - ah, b - bh
-    return (a * b - c) + ((((ah * bh - a * b) + ah * bl) + al * bh) + al * bl)
-
-
-def _fmod(x: Expr, y: Expr) -> Expr:
-    """torch.fmod gives NaN where x / y overflows, so first reduce by multiples of y that are nearer to x."""
-    span = format_of(x).bias - 8
-    (m, e), limit = split(y), constant(format_of(x).bias, x.dtype)
-    for stage in (2, 1):
-        x = library("fmod", x, ldexp(m, where(e + stage * span > limit, limit, e + stage * span)))
-    return library("fmod", x, y)
-
-
-def _floor_divide(x: Expr, y: Expr) -> Expr:
-    if not x.dtype.is_floating_point:
-        return division.integer_quotient(x, y)
-    # A whole quotient was rounded up if the remainder is most of the divisor.
-    q = x / y
-    r = division.library_remainder(x, y)
-    high = (floor(q) == q) & (abs(q) < 2 * format_of(x).whole) & ((abs(r) > abs(y - r)) | (abs(r) == INF))
-    return where(isinf(x) & (y != 0), floats.NAN, where(high, q - 1, floor(q)))
-
-
-def _if_floating(body: Body) -> Body:
-    return lambda *args: body(*args) if args[0].dtype.is_floating_point else None
-
-
-BODIES: dict[Op, Body] = {
-    fma: lambda a, b, c: a * b + c,
-    primitives.residual: _residual,
-    primitives.signbit: lambda x: (x < 0) | (1 / x < 0),
-    primitives.copysign: lambda x, y: where(signbit(y), -abs(x), abs(x)),
-    where: lambda c, a, b: (c & a) | (~c & b) if a.dtype == torch.bool else None,
-    primitives.nonzero: lambda y: y,
-    ALARM: lambda x, condition: x,
-    primitives.fmod: _fmod,
-    floats.exponent: _exponent,
-    floats.mantissa: lambda x: x / two_to(floats.exponent(x)),
-    floats.two_to: lambda k: library("pow", constant(2, k.dtype), k),
-    storage.round_to_bfloat16: lambda x: x.to(torch.bfloat16).to(x.dtype),
-    polar.cis: polar.library_cis,
-    elementary.exp: _if_floating(partial(library, "exp")),
-    elementary.log: _if_floating(partial(library, "log")),
-    power.power: lambda x, y: None if x.is_complex or x.dtype == torch.bool else library("pow", x, y),
-    division.floor_divide: _floor_divide,
-    division.remainder: _if_floating(division.library_remainder),
+# These take a Python number for either argument, and round as they would with a tensor.
+_OPERATORS: dict[Op, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.sub: operator.sub,
+    ops.mul: operator.mul,
+    ops.neg: operator.neg,
+    ops.fabs: operator.abs,
+    ops.lt: operator.lt,
+    ops.le: operator.le,
+    ops.eq: operator.eq,
+    ops.bit_and: operator.and_,
+    ops.bit_or: operator.or_,
+    ops.bit_xor: operator.xor,
 }
+# The names of the others in torch. Division is one: by a number, a GPU multiplies with its reciprocal.
+_FUNCTIONS = {ops.div: "divide", floor: "floor", root: "sqrt"}
+_NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 
-_CALLS: dict[str, Callable[..., Tensor]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "neg": operator.neg,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "bit_and": operator.and_,
-    "bit_or": operator.or_,
-    "bit_xor": operator.xor,
-    "where": torch.where,
-    "fabs": torch.abs,
-    "floor": torch.floor,
-    "root": torch.sqrt,
-    "truncated_quotient": partial(torch.div, rounding_mode="trunc"),
-}
+
+def _number(value: object, dtype: torch.dtype) -> np.generic:
+    return np.array(value).astype(str(dtype).removeprefix("torch."))[()]
+
+
+def _on_numbers(expr: Expr, args: list[Any]) -> np.generic:
+    if expr.op is ops.CONSTANT or expr.op is ops.CONVERT:
+        return _number(args[0] if args else expr.attr, expr.dtype)
+    if expr.op in _OPERATORS:
+        return _OPERATORS[expr.op](*args)
+    if expr.op is truncated_quotient:
+        return (args[0] - np.fmod(*args)) // args[1]
+    name = _FUNCTIONS.get(expr.op, expr.attr)
+    return getattr(np, _NUMPY_NAMES.get(name, name))(*args)
+
+
+def _tensor(value: Value, dtype: torch.dtype, device: torch.device) -> Tensor:
+    # Times 1, as the JIT tracer takes no bool here.
+    return value if isinstance(value, Tensor) else torch.full((), value.item() * 1, dtype=dtype, device=device)
+
+
+def _primitive(expr: Expr, args: list[Any], device: torch.device) -> Value:
+    known = [isinstance(arg, np.generic) for arg in args]
+    if expr.op is ops.where and known[0]:
+        return args[1] if args[0] else args[2]
+    if all(known) and expr.dtype != torch.bfloat16:  # which NumPy lacks
+        return _on_numbers(expr, args)
+    if expr.op is ops.CONVERT:
+        return _tensor(args[0], expr.args[0].dtype, device).to(expr.dtype)
+    if expr.op is ops.bit_xor and expr.args[1].known is True:
+        return ~args[0]
+    if expr.op in _OPERATORS and not (expr.dtype == torch.bool == expr.args[0].dtype and any(known)):
+        return _OPERATORS[expr.op](*(arg.item() if flag else arg for arg, flag in zip(args, known, strict=True)))
+    if expr.op is ops.where and known[1:] == [True, False] and args[0].shape == args[2].shape:
+        return args[2].masked_fill(args[0], args[1].item())
+    tensors = [_tensor(arg, like.dtype, device) for arg, like in zip(args, expr.args, strict=True)]
+    if expr.op is truncated_quotient:
+        return torch.div(*tensors, rounding_mode="trunc")
+    function = torch.where if expr.op is ops.where else _OPERATORS.get(expr.op)
+    return (function or getattr(torch, _FUNCTIONS.get(expr.op, expr.attr)))(*tensors)
+
+
+class _Steps(NamedTuple):
+    order: list[tuple[Expr, list[Expr]]]  # each primitive, with the values that die at it
+    results: list[tuple[Expr, ...]]  # the parts of each
 
 
 @lru_cache(maxsize=256)
-def _steps(graph: Graph) -> tuple[list[tuple[Expr, list[Expr]]], list[tuple[Expr, ...]]]:
-    """Each primitive with the values that die at it, and the parts of each result."""
+def _steps(graph: Graph, native: bool) -> _Steps:
     leaves = {
         value.expr: join([node(value.expr.op, (), part.dtype, (index, k)) for k, part in enumerate(value.expr.parts)])
         for index, value in enumerate(graph.inputs)
     }
-    results = [expr.parts for expr in lower([result.expr for result in graph.results], leaves, BODIES, fork=False)]
-    roots = [part for parts in results for part in parts]
+    lowered = lower([result.expr for result in graph.results], leaves, NATIVE if native else PORTABLE, fork=False)
+    results = [expr.parts for expr in lowered]
+    roots = dict.fromkeys(part for parts in results for part in parts)
     order = walk(roots)
-    last_use = {arg: expr for expr in order for arg in expr.args if arg not in set(roots)}
-    return [(expr, [arg for arg in set(expr.args) if last_use.get(arg) is expr]) for expr in order], results
+    last_use = {arg: expr for expr in order for arg in expr.args if arg not in roots}
+    return _Steps([(expr, [arg for arg in set(expr.args) if last_use.get(arg) is expr]) for expr in order], results)
 
 
-def _part(operand: Any, index: int, dtype: torch.dtype) -> Tensor:
+def _parts(operand: Any, dtype: torch.dtype, device: torch.device) -> Sequence[Value]:
     if not isinstance(operand, Tensor):
-        return torch.full((), (operand.real, operand.imag)[index], dtype=dtype, device=CPU)
-    if operand.is_complex():
-        operand = torch.view_as_real(operand.resolve_conj())[..., index]
-    return operand.to(dtype)
+        return [_number(part, dtype) for part in (operand.real, operand.imag)]
+    operand = operand if operand.device == device else operand.to(device)
+    parts = torch.view_as_real(operand.resolve_conj()).unbind(-1) if operand.is_complex() else [operand]
+    return [part if part.dtype == dtype else part.to(dtype) for part in parts]
 
 
-def evaluate(call: Call, operands: Sequence[Any]) -> list[Tensor]:
+@np.errstate(all="ignore")
+def _evaluate(call: Call, operands: Sequence[Any], native: bool) -> list[Tensor]:
     """The results, with the right shapes and dtypes but in any layout, and possibly views of operands."""
-    steps, results = _steps(call.graph)
-    values: dict[Expr, Tensor] = {}
-    for expr, dying in steps:
-        args = [values[arg] for arg in expr.args]
-        if expr.op is core.CONSTANT:  # times 1, as the JIT tracer takes no bool here
-            values[expr] = torch.full((), expr.attr * 1, dtype=expr.dtype, device=CPU)
-        elif expr.op is core.CONVERT:
-            values[expr] = args[0].to(expr.dtype)
-        elif expr.op is primitives.LIBRARY:
-            values[expr] = getattr(torch, expr.attr)(*args)
-        elif expr.args:
-            values[expr] = _CALLS[expr.op.name](*args)
+    steps, device = _steps(call.graph, native), call.device
+    values: dict[Expr, Value] = {}
+    loaded: dict[int, Sequence[Value]] = {}
+    for expr, dying in steps.order:
+        if expr.op is ops.ELEMENT or expr.op is ops.UNIFORM:
+            index, k = expr.attr
+            loaded[index] = loaded.get(index) or _parts(operands[index], expr.dtype, device)
+            values[expr] = loaded[index][k]
         else:
-            values[expr] = _part(operands[expr.attr[0]], expr.attr[1], expr.dtype)
+            values[expr] = _primitive(expr, [values[arg] for arg in expr.args], device)
         for arg in dying:
             del values[arg]
     tensors = []
-    for output, parts in zip(call.outputs, results, strict=True):
-        full = [values[part].to(call.device).expand(call.shape) for part in parts]
-        own = [part.sum_to_size(output.shape) if output.summed else part.reshape(output.shape) for part in full]
-        tensors.append((torch.complex(*own) if len(own) == 2 else own[0]).to(output.dtype))
+    for output, parts in zip(call.outputs, steps.results, strict=True):
+        own = [_shaped(_tensor(values[part], part.dtype, device), call.shape, output) for part in parts]
+        result = torch.complex(*own) if len(own) == 2 else own[0]
+        tensors.append(result if result.dtype == output.dtype else result.to(output.dtype))
     return tensors
+
+
+def _shaped(part: Tensor, shape: Shape, output: Output) -> Tensor:
+    part = part if layout.same(part.shape, shape) else part.expand(shape)
+    if output.summed:
+        return part.sum_to_size(output.shape)
+    return part if len(shape) == len(output.shape) else part.reshape(output.shape)
+
+
+def portable(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+    """`_evaluate` with only the ops that every tensor subclass and ONNX have."""
+    return _evaluate(call, operands, False)
 
 
 class TorchPlan(Plan):
     def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
         call = self.call
-        results = [call.allocate(output) for output in call.outputs] if out is None else [out]
         if call.numel == 0 or call.device.type == "meta":
-            return [result.zero_() for result in results]
-        return [result.copy_(value) for result, value in zip(results, evaluate(call, operands), strict=True)]
+            return [(call.allocate(output) if out is None else out).zero_() for output in call.outputs]
+        operands = [x.item() if isinstance(x, Tensor) and x.is_cpu and call.device != CPU else x for x in operands]
+        taken, results = [x for x in operands if isinstance(x, Tensor)], []
+        for output, value in zip(call.outputs, _evaluate(call, operands, True), strict=True):
+            fresh = value._base is None and not any(value is x for x in (*taken, *results))
+            if out is not None or not fresh or value.stride() != output.strides:
+                value = (call.allocate(output) if out is None else out).copy_(value)
+            results.append(value)
+        return results
+
+
+def plan_pointwise(call: Call, threads: int) -> Plan:
+    return TorchPlan(call)
+
+
+def plan_copy(source: Operand, threads: int) -> None:
+    """torch's own copy serves."""

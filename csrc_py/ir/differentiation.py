@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 
 from csrc_py.ir.expr import ELEMENT, Expr, constant, node, total, walk
-
-
-def _varies(expr: Expr) -> bool:
-    return expr.dtype.is_floating_point or expr.dtype.is_complex
+from csrc_py.ir.promotion import inexact
 
 
 def pull_back(seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr]) -> list[Expr]:
@@ -32,7 +29,7 @@ def pull_back(seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr]) -> lis
         if expr in grads and expr in dependent:
             assert expr.op.rule, f"{expr.op.name} has no derivative"
             for arg, grad in zip(expr.args, expr.op.rule(grads[expr], *expr.args), strict=True):
-                if grad is not None and _varies(arg) == _varies(expr):
+                if grad is not None and inexact(arg.dtype) == inexact(expr.dtype):
                     accumulate(arg, grad)
     return [grads.get(expr, constant(0, expr.dtype)) for expr in inputs]
 
@@ -40,5 +37,5 @@ def pull_back(seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr]) -> lis
 def push_forward(outputs: Sequence[Expr], inputs: Sequence[Expr], tangents: Sequence[Expr]) -> list[Expr]:
     """Forward mode, by transposing reverse mode, which is linear in the gradients that it is given."""
     probes = [node(ELEMENT, (), output.dtype, ("probe", index)) for index, output in enumerate(outputs)]
-    seeds = [(output, probe) for output, probe in zip(outputs, probes, strict=True) if _varies(output)]
+    seeds = [(output, probe) for output, probe in zip(outputs, probes, strict=True) if inexact(output.dtype)]
     return pull_back(list(zip(pull_back(seeds, inputs), tangents, strict=True)), probes)

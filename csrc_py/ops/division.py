@@ -7,6 +7,7 @@ from csrc_py.ir.expr import Expr, flat, fma, join, op, pair, scale, where
 from csrc_py.ir.floats import NAN, exact_product, exact_sum, format_of, isinf, ldexp, split
 from csrc_py.ir.primitives import copysign, floor, fmod, nonzero, truncated_quotient
 from csrc_py.ops.arithmetic import divide, norm
+from csrc_py.ops.record import Record, Reroute, binary, spelled, swapped
 
 
 def _opposed(r: Expr, y: Expr) -> Expr:
@@ -97,3 +98,33 @@ def remainder(x: Expr, y: Expr) -> Expr:
         return x - q * y
     exact = (abs(q) < 2 * format_of(x).whole) & ~isinf(y)
     return branch(~exact, library_remainder(x, y), copysign(fma(-q, y, x), y))
+
+
+def _floored(input: object, other: object, *, rounding_mode: str) -> tuple[object, object] | None:
+    return (input, other) if rounding_mode == "floor" else None
+
+
+RECORDS = [
+    Record(
+        "floor_divide",
+        floor_divide,
+        spelled("floor_divide __floordiv__", binary)
+        | spelled("__rfloordiv__", swapped)
+        | spelled("div divide", _floored),
+        2,
+        families="if",
+        sparse=True,
+        reroute=Reroute.ALWAYS,
+        cost=2,
+    ),
+    Record(
+        "remainder",
+        remainder,
+        spelled("remainder __mod__", binary) | spelled("__rmod__", swapped),
+        2,
+        families="ifc",
+        rounds=True,
+        reroute=Reroute.ALWAYS,
+        cost=3,
+    ),
+]

@@ -24,16 +24,17 @@ from csrc_py.ir.primitives import clip, copysign, floor, isnan, polynomial, resi
 from csrc_py.ops import coefficients
 from csrc_py.ops.arithmetic import norm, shrink
 from csrc_py.ops.polar import angle, cis, extreme
+from csrc_py.ops.record import Keeps, Record, Reroute, spelled
 
 
-def _small_expm1(r: Expr) -> Expr:
+def small_expm1(r: Expr) -> Expr:
     return fma(r * r, polynomial(r, coefficients.EXP[r.dtype]), r)
 
 
 def _unclipped_exp_parts(x: Expr) -> tuple[Expr, Expr]:
     head, rest = coefficients.LOG_2[x.dtype]
     k = nearest(x, math.log2(math.e))
-    return 1 + _small_expm1(fma(k, -rest, fma(k, -head, x))), k
+    return 1 + small_expm1(fma(k, -rest, fma(k, -head, x))), k
 
 
 def exp_parts(x: Expr, low: Expr | None = None) -> tuple[Expr, Expr]:
@@ -91,16 +92,26 @@ def _near_one(x: Expr) -> tuple[Expr, Expr]:
     finite = (x > 0) & (x < INF)
     edge = where(x == 0, -INF, where(x > 0, x, NAN))
     m, e = branches(~usual, [where(finite, m, 1), where(finite, e, edge)], [mantissa(x), exponent(x)])
+    return centred(m, e)
+
+
+def centred(m: Expr, e: Expr) -> tuple[Expr, Expr]:
+    """`_near_one` of m 2^e, for m in [1, 2)."""
     high = m > math.sqrt(2)
     return where(high, m * 0.5, m) - 1, where(high, e + 1, e)
 
 
-def _log(f: Expr, e: Expr) -> Expr:
-    """log((1 + f) 2^e). With s = f / (2 + f), log(1 + f) = 2 atanh s = f - s (f - series)."""
-    head, rest = coefficients.LOG_2[f.dtype]
+def log_near_one(f: Expr, low: Expr | None = None) -> Expr:
+    """log(1 + f) + low. With s = f / (2 + f), log(1 + f) = 2 atanh s = f - s (f - series)."""
     s = f / (f + 2)
     series = s * s * polynomial(s * s, (*coefficients.LOG[f.dtype], 2 / 3))
-    return fma(e, head, f + fma(s, series - f, e * rest))
+    return fma(s, series - f, f) if low is None else f + fma(s, series - f, low)
+
+
+def _log(f: Expr, e: Expr) -> Expr:
+    """log((1 + f) 2^e)."""
+    head, rest = coefficients.LOG_2[f.dtype]
+    return fma(e, head, log_near_one(f, e * rest))
 
 
 def log_parts(x: Expr) -> tuple[Expr, Expr]:
@@ -154,7 +165,7 @@ def sqrt(x: Expr) -> Expr:
 
 def _cosh_and_sinh(x: Expr) -> tuple[Expr, Expr]:
     rising, falling = times_exp(0.5, x), times_exp(0.5, -x)
-    return rising + falling, where(abs(x) < 0.35, 0.5 * (_small_expm1(x) - _small_expm1(-x)), rising - falling)
+    return rising + falling, where(abs(x) < 0.35, 0.5 * (small_expm1(x) - small_expm1(-x)), rising - falling)
 
 
 @op(holomorphic(lambda g, x: [scale(g, cos(x))]))
@@ -171,3 +182,34 @@ def cos(x: Expr) -> Expr:
         return cis(x).real
     cosh, sinh = _cosh_and_sinh(x.imag)
     return pair(cos(x.real) * cosh, -where(x.real == 0, x.real, sin(x.real) * sinh))
+
+
+RECORDS = [
+    Record(
+        "exp",
+        exp,
+        spelled("exp"),
+        floats=True,
+        autocast="cuda",
+        keeps=Keeps.RESULT,
+        from_result="exp_backward",
+        normal_result=True,
+        reroute=Reroute.COMPLEX,
+        cost=2,
+    ),
+    Record("exp_backward", lambda y, g: scale(g, y.conj()), arity=2, families="fc"),
+    Record("log", log, spelled("log"), floats=True, autocast="cuda", reroute=Reroute.GRADIENT, cost=3),
+    Record(
+        "sqrt",
+        sqrt,
+        spelled("sqrt"),
+        floats=True,
+        sparse=True,
+        keeps=Keeps.RESULT,
+        from_result="sqrt_backward",
+        reroute=Reroute.GRADIENT,
+    ),
+    Record("sqrt_backward", lambda y, g: shrink(g, 2 * y.conj()), arity=2, families="fc"),
+    Record("sin", sin, spelled("sin"), floats=True, reroute=Reroute.COMPLEX, cost=3),
+    Record("cos", cos, spelled("cos"), floats=True, reroute=Reroute.COMPLEX, cost=3),
+]

@@ -7,21 +7,12 @@ lanes take a branch that first scales by a power of two.
 import math
 
 from csrc_py.ir.branches import branch, refine
-from csrc_py.ir.expr import (
-    Expr,
-    complex_valued,
-    constant,
-    fma,
-    op,
-    pair,
-    real_valued,
-    scale,
-    where,
-)
+from csrc_py.ir.expr import Expr, complex_valued, constant, fma, op, pair, real_valued, scale, where
 from csrc_py.ir.floats import INF, NAN, format_of, isfinite, isinf, ldexp, moderate, nearest, split, within
 from csrc_py.ir.primitives import bitcast, copysign, isnan, library, polynomial, root, signbit, times_i
 from csrc_py.ops import coefficients
 from csrc_py.ops.arithmetic import norm, over, shrink, unit_infinity
+from csrc_py.ops.record import Keeps, Record, Reroute, binary, spelled
 
 
 def extreme(z: Expr) -> Expr:
@@ -143,3 +134,45 @@ def polar(r: Expr, theta: Expr) -> Expr:
         z = theta.args[0]
         return r * where(z == 0, pair(where(signbit(z.real), -1, constant(1, r.dtype)), 0), sgn(z))
     return from_polar(r, theta)
+
+
+RECORDS = [
+    Record(
+        "abs",
+        absolute,
+        spelled("abs absolute"),
+        families="ifc",
+        cuda_families="b",
+        exact_out="bif",
+        sparse=True,
+        reroute=Reroute.ALWAYS,
+    ),
+    Record(
+        "angle",
+        angle,
+        spelled("angle"),
+        floats=True,
+        contiguous=lambda z: z.dtype.is_complex,
+        sparse=True,
+        reroute=Reroute.ALWAYS,
+        cost=3,
+    ),
+    Record("sgn", sgn, spelled("sgn"), exact_out="bifc", sparse=True, lazy_zeros=True, reroute=Reroute.ALWAYS, cost=2),
+    Record(
+        "polar",
+        polar,
+        spelled("polar", lambda abs, angle: (abs, angle)),
+        2,
+        families="f",
+        same_dtype=True,
+        autocast="cpu",
+        exact_out="f",
+        keeps=Keeps.RESULT,
+        reroute=Reroute.ALWAYS,
+        cost=3,
+    ),
+    Record("hypot", hypot, spelled("hypot", binary), 2, families="f", keeps=Keeps.WANTED, reroute=Reroute.ALWAYS),
+    Record(
+        "atan2", atan2, spelled("atan2 arctan2", binary), 2, families="f", floats=True, reroute=Reroute.ALWAYS, cost=3
+    ),
+]

@@ -1,6 +1,6 @@
 """pow and its two partial derivatives, for integer, real and complex operands."""
 
-from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -8,25 +8,22 @@ from csrc_py.ir.branches import branch, branches, refine
 from csrc_py.ir.expr import Expr, constant, fma, holomorphic, op, scale, where
 from csrc_py.ir.floats import INF, NAN, exact_product, format_of, isinf, ldexp, moderate, split
 from csrc_py.ir.primitives import floor, isnan, signbit
-from csrc_py.ops.arithmetic import divide, shrink
-from csrc_py.ops.elementary import assemble, exp_parts, log, log_parts, sqrt
-
-
-def _root(x: Expr) -> Expr:
-    """x ** 0.5, which unlike sqrt is +0 at -0 and +inf at -inf."""
-    return sqrt(x) if x.is_complex else where(x == -INF, INF, abs(sqrt(x)))
-
-
-# Python exponents that need no logarithm: x -> (the power, its slope).
-_SHORTCUTS: dict[float, Callable[[Expr], tuple[Expr, Expr]]] = {
-    2: lambda x: (x * x, x + x),
-    0.5: lambda x: (_root(x), divide(0.5, _root(x))),
-    -1: lambda x: (divide(1, x), -divide(divide(1, x), x)),
-    3: lambda x: (x * x * x, 3 * x * x),
-    1: lambda x: (x, constant(1, x.dtype)),
-    -0.5: lambda x: (divide(1, _root(x)), divide(-0.5 * divide(1, _root(x)), x)),
-    -2: lambda x: (divide(divide(1, x), x), divide(-2 * divide(divide(1, x), x), x)),
-}
+from csrc_py.ir.program import Attributes
+from csrc_py.ir.promotion import Kind, family
+from csrc_py.ops.arithmetic import divide, shrink, square
+from csrc_py.ops.elementary import assemble, exp_parts, log, log_parts
+from csrc_py.ops.fixed_powers import (
+    FRACTION,
+    POWER_HINTS,
+    WHOLE,
+    fraction_gradient,
+    fraction_power,
+    half_power,
+    inverse_root,
+    power_hint,
+    whole_power,
+)
+from csrc_py.ops.record import Record, Reroute, spelled, swapped
 
 
 def _signed(size: Expr, x: Expr, y: Expr) -> Expr:
@@ -57,24 +54,6 @@ def _parts(x: Expr, y: Expr) -> list[Expr]:
     return branches(~(x > 0) | isnan(m), [_signed(where(one, 1, m), x, y), where(one, 0, k)], [m, k])
 
 
-def _either(condition: Expr, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
-    """Compute only one side of a uniform condition."""
-    return branches(condition, first, branches(~condition, second, [constant(0, x.dtype) for x in second]))
-
-
-def _power_and_slope(x: Expr, y: Expr) -> list[Expr]:
-    """x ** y and y x ** (y - 1). The slope is good only if it is `moderate`, or zero at x = 0."""
-    power = assemble(*_parts(x, y))
-    ratio = divide(power, x)  # y - 1 may round, so it cannot be the exponent
-    general = [power, where(moderate(power) & moderate(ratio), y * ratio, NAN)]
-    if not y.uniform:
-        return general
-    results, matched = [x, x], constant(False, torch.bool)
-    for exponent, shortcut in reversed(_SHORTCUTS.items()):
-        results, matched = _either(y == exponent, shortcut(x), results), matched | (y == exponent)
-    return _either(matched, results, general)
-
-
 def _squarings(result: Expr, x: Expr, y: Expr, bits: int, left: int) -> Expr:
     """result x ** y for y >= 0: `bits` steps of square and multiply, then more only if y has bits left."""
     for _ in range(min(bits, left)):
@@ -92,7 +71,7 @@ def _integer_power(x: Expr, y: Expr) -> Expr:
 
 @op(holomorphic(lambda g, x, y: [base_grad(g, x, y), exponent_grad(g, x, y)]))
 def power(x: Expr, y: Expr) -> Expr:
-    return _power_and_slope(x, y)[0] if x.dtype.to_real().is_floating_point else _integer_power(x, y)
+    return assemble(*_parts(x, y)) if x.dtype.to_real().is_floating_point else _integer_power(x, y)
 
 
 def _mixed_grad(c: Expr, x: Expr, y: Expr) -> Expr:
@@ -110,13 +89,17 @@ def _base_rule(g: Expr, c: Expr, x: Expr, y: Expr) -> list[Expr]:
 @op(holomorphic(_base_rule))
 def base_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     """c y x ** (y - 1), with no factor leaving the range before the product does."""
-    slope = _power_and_slope(x, y)[1]
     (mc, ec), (mx, ex), (my, ey), (m, k) = split(c), split(x), split(y), _parts(x, y)
+    value = assemble(m, k)
+    ratio = divide(value, x)  # y - 1 may round, so it cannot be the exponent
+    slope = y * ratio
     special = ldexp(mc * my * divide(m, mx), ec + ey + k - ex)
     special = where((x == 0) | isinf(x), scale(c, scale(y, _at_pole(x, y - 1))), special)
     level = (y == 0) | (c == 0) | (isinf(y) & (k < 0))
     return branch(
-        ~(moderate(slope) | ((slope == 0) & (x == 0))), where(level, 0, where(y == 1, c, special)), scale(c, slope)
+        ~(moderate(value) & moderate(ratio) & moderate(slope)),
+        where(level, 0, where(y == 1, c, special)),
+        scale(c, slope),
     )
 
 
@@ -133,3 +116,49 @@ def exponent_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     level = (c == 0) | (x == 1) | ((x == 0) & (y.real >= 0)) | ((x == INF) & (y.real < 0))
     special = where(level, 0, ldexp(mc * m * logarithm, ec + k))
     return branch(~(moderate(value) & moderate(value * logarithm)), special, scale(c, value * logarithm))
+
+
+@op(_base_rule)
+def fraction_grad(c: Expr, x: Expr, y: Expr) -> Expr:
+    return fraction_gradient(c, x, y)
+
+
+@op(lambda g, x, y: [fraction_grad(g, x, y), None])
+def fraction(x: Expr, y: Expr) -> Expr:
+    return fraction_power(x, y)
+
+
+def hinted_power(x: Expr, y: Expr, hint: Attributes) -> Expr:
+    if not hint or not x.dtype.to_real().is_floating_point or (hint == FRACTION and x.is_complex):
+        return power(x, y)
+    if hint == FRACTION:
+        return fraction(x, y)
+    if hint[0] in WHOLE:
+        return x if hint[0] == 1 else square(x) if hint[0] == 2 else whole_power(x, hint[0])
+    return half_power(x) if hint[0] > 0 else inverse_root(x)
+
+
+def _check_exponent(x: Any, y: Any) -> None:
+    if isinstance(y, int) and hasattr(x, "dtype") and family(x.dtype) in "bi":
+        if y < 0:
+            raise RuntimeError("pow: Integers to negative integer powers are not allowed.")
+        if x.dtype != torch.bool and y > torch.iinfo(x.dtype).max:
+            raise RuntimeError(f"pow: the exponent {y} cannot be converted to {x.dtype} without overflow")
+
+
+RECORDS = [
+    Record(
+        "pow",
+        hinted_power,
+        spelled("pow __pow__", lambda input, exponent: (input, exponent)) | spelled("__rpow__", swapped),
+        2,
+        autocast="cuda",
+        check=_check_exponent,
+        hint=power_hint,
+        hints=POWER_HINTS,
+        contiguous=lambda x, y: x.kind is Kind.NUMBER,
+        sparse=True,
+        reroute=Reroute.ALWAYS,
+        cost=4,
+    ),
+]

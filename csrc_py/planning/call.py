@@ -1,18 +1,17 @@
 """What one call of a program computes: its graph, its device, and the shape and layout of each result."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from csrc_py.ir.expr import ELEMENT, UNIFORM, Body, Expr, Op, join, node
-from csrc_py.ir.lowering import lower
-from csrc_py.ir.storage import decode, encode, stored_as
+from csrc_py.ir.program import Program
+from csrc_py.ir.promotion import Kind
+from csrc_py.ops.record import Setting
 from csrc_py.planning import layout, memory
-from csrc_py.planning.graph import Graph, trace
-from csrc_py.planning.layout import Holds, Shape
+from csrc_py.planning.graph import name_of, trace
+from csrc_py.planning.layout import Shape
 
 CPU = torch.device("cpu")
 
@@ -27,15 +26,19 @@ class Operand(NamedTuple):
     conj: bool = False
     neg: bool = False
 
+    @property
+    def kind(self) -> Kind:
+        return Kind.NUMBER if self.device is None else Kind.TENSOR if self.shape else Kind.SCALAR
+
 
 class Output(NamedTuple):
     dtype: torch.dtype
     shape: Shape
     strides: Shape
-    summed: bool  # over the axes along which its operand is broadcast
+    summed: bool  # along the axes of the call that it lacks
 
 
-def _device(name: str, operands: Sequence[Operand]) -> torch.device:
+def common_device(name: str, operands: Sequence[Operand]) -> torch.device:
     """The one device of the operands. A 0-d CPU tensor goes with any."""
     devices = {o.device for o in operands if o.device is not None and (o.shape or o.device != CPU)}
     if len(devices) > 1:
@@ -47,29 +50,28 @@ def _device(name: str, operands: Sequence[Operand]) -> torch.device:
 class Call:
     def __init__(
         self,
-        program: str,
+        program: Program,
         operands: Sequence[Operand],
-        kinds: str,
+        kinds: Sequence[Kind] | None,
         default: torch.dtype,
         strides: Shape | None = None,
-        holds: Holds = bool,
     ) -> None:
-        """Check the operands. `strides` fixes the layout of the results, as `out=` does."""
-        self.operands = operands
-        self.graph = trace(program, tuple(zip((o.dtype for o in operands), kinds, strict=True)), default)
-        self.name = self.graph.program.name
-        self.device = _device(self.name, operands)
+        """Check the operands. `kinds` overrides their say in promotion, and `strides` fixes the results' layout."""
+        self.operands, self.name = operands, name_of(program)
+        self.device = common_device(self.name, operands)
+        signature = tuple(zip([o.dtype for o in operands], kinds or [o.kind for o in operands], strict=True))
+        self.graph = trace(program, signature, Setting(default, self.device.type == "cuda"))
         tensors = [(o.shape, o.strides) for o in operands if o.device is not None]
-        self.shape = shape = layout.broadcast(self.name, [shape for shape, _ in tensors], holds)
-        if strides is None and self.graph.contiguous:
-            strides = layout.dense(shape, None, holds)
-        self.strides = layout.result_strides(shape, tensors, holds) if strides is None else strides
-        self.outputs = []
-        for result, like in zip(self.graph.results, self.graph.program.likes, strict=True):
-            own = shape if like is None else operands[like].shape
-            padded = [1] * (len(shape) - len(own)) + list(own)
-            summed = not all(holds(a == b) for a, b in zip(padded, shape, strict=True))
-            steps = layout.dense(own, None, holds) if summed else self.strides[len(shape) - len(own) :]
+        self.shape = shape = layout.broadcast(self.name, [shape for shape, _ in tensors])
+        if strides is None:
+            strides = layout.dense(shape) if self.graph.contiguous else layout.result_strides(shape, tensors)
+        self.strides, self.outputs = strides, []
+        for result, (like, axes) in zip(self.graph.results, program.extents, strict=True):
+            if axes and min(axes) < -len(shape):
+                raise IndexError(f"{self.name}: cannot sum along axis {min(axes)} of the shape {tuple(shape)}")
+            own = layout.reduced(shape, axes) if like is None else operands[like].shape
+            summed = not layout.same([1] * (len(shape) - len(own)) + list(own), shape)
+            steps = layout.dense(own) if summed else strides[len(shape) - len(own) :]
             self.outputs.append(Output(result.dtype, tuple(own), tuple(steps), summed))
 
     @property
@@ -90,39 +92,3 @@ class Call:
 
     def allocate(self, output: Output) -> torch.Tensor:
         return memory.allocate(self.name, output.shape, output.strides, output.dtype, self.device)
-
-
-class Plan(ABC):
-    """A back end's way to make one call."""
-
-    kinds = ""  # a plan takes numbers as they are, so it needs no string that marks them
-
-    def __init__(self, call: Call) -> None:
-        self.call, self.graph = call, call.graph
-
-    @abstractmethod
-    def __call__(self, operands: Sequence[Any], out: torch.Tensor | None = None) -> list[torch.Tensor]:
-        """Compute the results. `out` takes the place of the only one, and has the planned strides."""
-
-
-def kernel_graph(
-    graph: Graph, bits: dict[int, tuple[bool, bool]], sums: Sequence[bool], bodies: dict[Op, Body]
-) -> list[tuple[Expr, ...]]:
-    """Lower a graph to what a kernel runs: the parts to store for each result, from the parts loaded.
-
-    A loaded part is a leaf whose `attr` is (operand, part). `bits` holds the lazy conj and neg bits of
-    the operands that are read. A result marked in `sums` stays in the dtype that it is computed in.
-    """
-    inputs = {}
-    for index, (conj, neg) in bits.items():
-        leaf, dtype, _ = graph.inputs[index]
-        kind = UNIFORM if leaf.uniform else ELEMENT
-        value = join([decode(node(kind, (), stored_as(dtype), (index, k)), dtype) for k in range(len(leaf.parts))])
-        value = value.conj() if conj else value
-        inputs[leaf] = -value if neg else value
-    results = [
-        [part if summed else encode(part, dtype) for part in expr.parts]
-        for (expr, dtype), summed in zip(graph.results, sums, strict=True)
-    ]
-    lowered = iter(lower([part for parts in results for part in parts], inputs, bodies))
-    return [tuple(next(lowered) for _ in parts) for parts in results]

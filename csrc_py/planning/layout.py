@@ -1,13 +1,23 @@
 """Shapes and strides: broadcasting, the layout that torch gives a result, and merged loop dimensions.
 
-Functions that take `holds` also serve symbolic sizes, for which it decides each comparison.
+Comparisons go through `holds`, so all but the loops also serve the symbolic sizes of a traced tensor.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+
 Shape = Sequence[int]
-Holds = Callable[[bool], bool]
+
+
+def holds(condition: object) -> bool:
+    """The truth of a comparison of sizes. One that depends on a tensor's data counts as false."""
+    if type(condition) is not torch.SymBool:
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # brings in sympy, which is slow
+
+    return guard_or_false(condition)
 
 
 class Dim(NamedTuple):
@@ -17,7 +27,7 @@ class Dim(NamedTuple):
     strides: tuple[int, ...]
 
 
-def broadcast(name: str, shapes: Sequence[Shape], holds: Holds = bool) -> list[int]:
+def broadcast(name: str, shapes: Sequence[Shape]) -> list[int]:
     result = [1] * max([0, *map(len, shapes)])
     for shape in shapes:
         for axis in range(-len(shape), 0):
@@ -32,14 +42,24 @@ def broadcast(name: str, shapes: Sequence[Shape], holds: Holds = bool) -> list[i
     return result
 
 
-def expanded(shape: Shape, strides: Shape, target: Shape, holds: Holds = bool) -> list[int]:
+def same(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(holds(a == b) for a, b in zip(first, second, strict=True))
+
+
+def reduced(shape: Shape, axes: Sequence[int]) -> list[int]:
+    """The shape after a sum along axes that count from the end. They stay, with length 1, unless they lead."""
+    first = next((axis for axis in range(-len(shape), 0) if axis not in axes), 0)
+    return [1 if axis in axes else shape[axis] for axis in range(first, 0)]
+
+
+def expanded(shape: Shape, strides: Shape, target: Shape) -> list[int]:
     """The strides of a tensor after broadcasting it to `target`."""
     missing = len(target) - len(shape)
     triples = zip(shape, strides, target[missing:], strict=True)
     return [0] * missing + [0 if holds(size == 1) and not holds(full == 1) else step for size, step, full in triples]
 
 
-def inner_to_outer(shape: Shape, operands: Sequence[Shape], holds: Holds = bool) -> list[int]:
+def inner_to_outer(shape: Shape, operands: Sequence[Shape]) -> list[int]:
     """The axes in the order of torch's TensorIterator: the first operand that can tell two apart decides."""
 
     def compare(a: int, b: int) -> int:
@@ -63,7 +83,7 @@ def inner_to_outer(shape: Shape, operands: Sequence[Shape], holds: Holds = bool)
     return order
 
 
-def dense(shape: Shape, order: Sequence[int] | None = None, holds: Holds = bool) -> list[int]:
+def dense(shape: Shape, order: Sequence[int] | None = None) -> list[int]:
     """Gapless strides with the axes in `order`, inner to outer. The default is contiguous."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape))) if order is None else order:
@@ -72,19 +92,20 @@ def dense(shape: Shape, order: Sequence[int] | None = None, holds: Holds = bool)
     return strides
 
 
-def _agree(shape: Shape, first: Shape, second: Shape, holds: Holds) -> bool:
+def agree(shape: Shape, first: Shape, second: Shape) -> bool:
+    """Whether two sets of strides are one layout."""
     return all(holds(size == 1) or holds(a == b) for size, a, b in zip(shape, first, second, strict=True))
 
 
-def result_strides(shape: Shape, operands: Sequence[tuple[Shape, Shape]], holds: Holds = bool) -> list[int]:
+def result_strides(shape: Shape, operands: Sequence[tuple[Shape, Shape]]) -> list[int]:
     """The strides that a pointwise torch op gives its result, from each operand's (shape, strides)."""
-    contiguous = dense(shape, None, holds)
-    spread = [expanded(*operand, shape, holds) for operand in operands]
-    if all(_agree(shape, strides, contiguous, holds) for strides in spread):
+    contiguous = dense(shape)
+    spread = [expanded(*operand, shape) for operand in operands]
+    if all(agree(shape, strides, contiguous) for strides in spread):
         return contiguous
-    strides = dense(shape, inner_to_outer(shape, spread, holds), holds)
+    strides = dense(shape, inner_to_outer(shape, spread))
     first = operands[0][1]
-    if len(first) == len(shape) and all(_agree(shape, other, strides, holds) for other in spread):
+    if len(first) == len(shape) and all(agree(shape, other, strides) for other in spread):
         return list(first)  # keeps the strides of length-1 axes, which tell channels_last from contiguous
     return strides
 

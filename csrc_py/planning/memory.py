@@ -8,9 +8,12 @@ from math import prod
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 
 LARGE = 4 << 20  # bytes; NumPy's threshold for the same advice
 
+# What Inductor's code allocates with: a third of the time of `torch.empty_strided`. They use the current device.
+_QUICK = {"cpu": _empty_strided_cpu, "cuda": _empty_strided_cuda}
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
 if _HUGE_PAGES is not None:
     _madvise = ctypes.CDLL(None).madvise
@@ -38,6 +41,13 @@ def allocator(
     name: str, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> Callable[[], Tensor]:
     """`allocate` for repeated use. A small tensor needs neither the advice nor the message, so it skips their cost."""
-    if prod(shape) * dtype.itemsize < LARGE:
-        return partial(torch.empty_strided, tuple(shape), tuple(strides), dtype=dtype, device=device)
+    if device.type == "cpu" and prod(shape) * dtype.itemsize < LARGE:
+        return quick_allocator(shape, strides, dtype, device)
     return partial(allocate, name, shape, strides, dtype, device)
+
+
+def quick_allocator(
+    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Callable[[], Tensor]:
+    """For the CPU, or for a CUDA device that is current at each call."""
+    return partial(_QUICK[device.type], tuple(shape), tuple(strides), dtype)

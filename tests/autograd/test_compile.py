@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
-from csrc_py.planning.graph import SINGLE, vjp
+from csrc_py.ops.table import SINGLE
 
 
 @pytest.fixture(autouse=True)
@@ -149,9 +149,9 @@ def test_opcheck():
     z, bias = (x.requires_grad_() for x in silent_input())
     ops = torch.ops.torch_phi
     for op, args in [
-        (ops.pointwise, (SINGLE["abs"], "t", [z])),
-        (ops.pointwise, (SINGLE["pow"], "tn", [bias, torch.tensor(2.0, dtype=torch.float64)])),
-        (ops.pointwise, (vjp(SINGLE["hypot"], (True, True)), "ttt", [z.real.detach(), bias, torch.rand(6, 5)])),
+        (ops.pointwise, (SINGLE["abs"].text, "t", [z])),
+        (ops.pointwise, (SINGLE["pow"].text, "tn", [bias, torch.tensor(2.0, dtype=torch.float64)])),
+        (ops.pointwise, ("2; hypot 0 1; return 2; vjp 11 1", "ttt", [z.real.detach(), bias, torch.rand(6, 5)])),
         (ops.permute_copy, (z, [1, 0])),
         (ops.diag, (z, 1, [], 0)),
         (ops.diag, (bias, -1, [6, 6], 2.0)),
@@ -197,7 +197,7 @@ def test_stored_programs_keep_their_meaning():
     assert ops.pointwise(f"{chain}; vjp 10 1", "tnt", [*operands, x])[0].tolist() == [8, 18]
     assert ops.pointwise(f"{chain}; vjp 10 1; jvp 100", "tntt", [*operands, x, x])[0].tolist() == [8, 18]
     steps = (Path(__file__).parents[1] / "data" / "programs.txt").read_text().splitlines()
-    assert set(steps) <= set(SINGLE.values())
+    assert set(steps) <= {program.text for program in SINGLE.values()}
 
 
 def run_onnx(function, operands, how):
@@ -244,7 +244,7 @@ def test_the_torchscript_tracer_and_its_onnx_exporter():
 
 def test_fx_records_our_functions():
     traced = torch.fx.symbolic_trace(lambda z: phi.diag(phi.pow(phi.abs(phi.conj(z)), 2)))
-    assert phi.abs in [node.target for node in traced.graph.nodes]
+    assert SINGLE["abs"].text in [arg for node in traced.graph.nodes for arg in node.args]
     assert traced(torch.tensor([3 + 4j])).tolist() == [[25]]
 
 

@@ -13,7 +13,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
-from torch_phi._api.arguments import autocasts
+from csrc_py.ops.table import RECORDS
+from torch_phi._autograd.pointwise import autocasts
 
 
 class Tagged(torch.Tensor):
@@ -84,7 +85,7 @@ def test_autocast_gives_torchs_dtypes(dtype):
 def test_the_cuda_autocast_rule_is_torchs(name, monkeypatch):
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: True)
     listed = torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")
-    assert autocasts(name.partition(".")[0], "cuda") == listed
+    assert autocasts(RECORDS[name.partition(".")[0]], "cuda") == listed
 
 
 @phi.fuse

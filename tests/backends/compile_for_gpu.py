@@ -1,41 +1,47 @@
-"""Compile every family of CUDA kernel with no GPU, through Triton's own launch path, and print facts from the PTX.
+"""Compile every family of CUDA kernel with no GPU, launch each on the stand-in driver, and print facts from its code.
 
 test_triton.py runs this in a process of its own, because the other tests put Triton in its interpreter.
 """
 
 import json
 import re
+import subprocess
 import sys
+import tempfile
 
+import stand_in
 import torch
 import triton
 from table import ALL_DTYPES, FAMILIES, POINTWISE, sample, with_gradients
-from triton.backends.compiler import GPUTarget
 
 import torch_phi as phi
-from csrc_py import copies
-from csrc_py import plans as plan
+from csrc_py import plans
 from csrc_py.backends import cuda
-from csrc_py.backends.cuda import diagonal, pointwise
+from csrc_py.backends.cuda import compiler, driver
+from csrc_py.ir.program import read
+from csrc_py.ir.promotion import Kind
 
-kernels = []
-
-
-class Driver:
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device):
-        return 0
-
-    def get_current_target(self):
-        return GPUTarget("cuda", int(sys.argv[1]), 32)
+STAND_IN, FACTS, assemble = stand_in.Driver(divmod(int(sys.argv[1]), 10)), {}, compiler.assemble
 
 
-def compile_only(kernel, device, programs, *args, **options):
-    compiled = kernel.warmup(*args, grid=(programs,), **options)
-    assert compiled.asm["cubin"]
-    kernels.append(compiled.asm["ptx"])
+def inspected(source, capability):
+    """Tell the driver what the PTX declares: only 8-byte parameters, of which the last are scratch pointers."""
+    kernel = assemble(source, capability)
+    ptx, cubin = kernel.asm["ptx"], kernel.asm["cubin"]
+    declared = re.findall(r"\.param \.(\w+)( \.ptr)?", re.search(r"\.entry [^)]*\)", ptx)[0])
+    alignments = list(source.parameters.values())
+    assert {kind for kind, _ in declared} <= {"u64", "b64"}
+    assert [bool(pointer) for _, pointer in declared] == [
+        *map(bool, alignments),
+        *[True] * (len(declared) - len(alignments)),
+    ]
+    STAND_IN.register(cubin, alignments + [0] * (len(declared) - len(alignments)))
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(cubin), file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    instructions = sorted(set(re.findall(r"^\s*(?:@\S+ )?([a-z][\w.]+)\s", ptx, re.MULTILINE)))
+    FACTS[cubin] = {"instructions": " ".join(instructions), "registers": int(re.search(r"REG:(\d+)", usage)[1])}
+    return kernel
 
 
 def launches():
@@ -50,8 +56,6 @@ def launches():
         x = sample((96, 80), dtype)
         phi.sgn(x), phi.permute_copy(x, (1, 0))
         yield f"contiguous and transposed {dtype}"
-        phi.diag(x), phi.diag(x[0], 1, 1)
-        yield f"diag {dtype}"
     z = sample((4, 5, 70, 33), torch.complex64)
     for function, *operands in [
         *((function, z.real.double(), z.imag.double()) for function in (phi.pow, phi.polar, phi.remainder)),
@@ -65,15 +69,22 @@ def launches():
         yield f"{function.__name__} {[getattr(x, 'shape', x) for x in operands]}"
     phi.abs(torch.empty(2**32 + 64, dtype=torch.int8).as_strided((3, 20), (2**31, 1)))
     yield "64-bit strides"
+    ones = torch.ones(3000)
+    planned = plans.plan(read("2; pow 0 1; return 2"), [ones, ones[0].double()], (Kind.TENSOR, Kind.NUMBER))
+    planned([ones, ones[0].double()])
+    yield "a number in the device's memory"
+    for length in range(100, 1200, 37):
+        spectrum = sample((3, length, 257), torch.complex64).mT
+        with_gradients(phi.angle, spectrum)
+    yield "changing lengths"
 
 
 if __name__ == "__main__":
-    triton.runtime.driver.set_active(Driver())
-    pointwise.launch = diagonal.launch = compile_only
-    plan.backend_for = copies.backend_for = lambda _: cuda
-    assert cuda.usable()
+    compiler.assemble, driver.runtime, plans.backend_for = inspected, STAND_IN.runtime, lambda _: cuda
+    assert cuda.obstacle(0) is None
     facts = {}
     for name in launches():
-        facts[name] = [sorted(set(re.findall(r"^\s*(?:@\S+ )?([a-z][\w.]+)\s", ptx, re.MULTILINE))) for ptx in kernels]
-        kernels.clear()
+        cubins = list(STAND_IN.kernels)
+        facts[name] = [FACTS[cubins[handle - 1]] for handle in {handle for handle, _ in STAND_IN.launches}]
+        STAND_IN.launches.clear()
     json.dump(facts, sys.stdout)

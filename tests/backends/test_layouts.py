@@ -21,8 +21,9 @@ from table import (
 from torch.testing import assert_close
 
 import torch_phi as phi
-from csrc_py import copies
-from csrc_py import plans as plan
+from csrc_py import plans
+from csrc_py.backends import torch_calls
+from csrc_py.planning import memory
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 5, 16, 17, 33, 70]), max_size=4).filter(lambda s: math.prod(s) < 5000)
 
@@ -61,7 +62,7 @@ def test_any_layout_gives_the_same_bits(name, dtype, shape, data, device):
 
 def tolerance(device):
     """Bit for bit in our kernels. Torch's own, which the torch_calls back end runs, differ in their last vector."""
-    return {"rtol": 0, "atol": 0} if plan.backend_for(torch.device(device)) else {}
+    return {"rtol": 0, "atol": 0} if plans.backend_for(torch.empty(0, device=device).device) is not torch_calls else {}
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32, torch.complex64, torch.complex128])
@@ -159,9 +160,9 @@ def test_every_kind_of_tile_stays_inside_its_result(shape, perm, dtype, threads,
     x = torch.randint(256, (math.prod(shape) * dtype.itemsize,), dtype=torch.uint8).view(dtype).view(shape)
     guarded = torch.full((x.nbytes + 512,), 7, dtype=torch.uint8)
     inside = guarded[256:-256]
-    monkeypatch.setattr(torch, "empty_strided", lambda size, *_, **__: inside.fill_(0).view(dtype).view(size))
-    request.addfinalizer(copies._copier.cache_clear)
-    copies._copier.cache_clear()
+    monkeypatch.setattr(memory, "allocator", lambda _, size, *__: lambda: inside.fill_(0).view(dtype).view(size))
+    request.addfinalizer(plans._copier.cache_clear)
+    plans._copier.cache_clear()
     for count in (1, 5):
         threads(count)
         assert phi.permute_copy(x, perm).data_ptr() == inside.data_ptr()

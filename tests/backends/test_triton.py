@@ -16,16 +16,16 @@ from table import with_gradients
 from torch.testing import assert_close
 
 import torch_phi as phi
+from csrc_py.ops.table import SINGLE
 from csrc_py.planning.call import Call, Operand
-from csrc_py.planning.graph import SINGLE
-from csrc_py.plans import describe, plan_call
+from csrc_py.plans import backend_for
 
 pytestmark = pytest.mark.triton
 pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [70, 90])
 def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, tmp_path):
     tests = Path(__file__).parent
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
@@ -33,15 +33,20 @@ def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, tmp_p
     command = [sys.executable, tests / "compile_for_gpu.py", str(architecture)]
     facts = json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
     assert len(facts) > 80
+    assert len(facts["changing lengths"]) <= 4  # two variants each way
     for name, kernels in facts.items():
-        for instructions in map(" ".join, kernels):
+        assert kernels or re.fullmatch(r"contiguous conj_physical torch.(int64|float32)", name), (
+            name
+        )  # return the input
+        for kernel in kernels:
+            instructions = kernel["instructions"]
+            assert kernel["registers"] < 255, name  # at the limit, it spills
             assert not re.search(r"atom\.|div\.full|(sin|cos|sqrt)\.approx", instructions), name
             if name != "contiguous remainder torch.float32":  # libdevice's exact fmod starts from an estimate
                 assert not re.search(r"ftz\.f32", instructions), name
             if name.startswith("contiguous"):
-                assert "ld.global" not in instructions or re.search(r"ld\.global\.(v4\.b32|v2\.b64)", instructions), (
-                    name
-                )
+                wide_loads = re.search(r"ld\.global\.(v4\.b32|v2\.b64)", instructions)
+                assert wide_loads or "ld.global" not in instructions, name
                 assert re.search(r"st\.global\.(v4\.b32|v2\.b64)", instructions), name
 
 
@@ -49,8 +54,9 @@ def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, tmp_p
 def test_a_cpu_scalar_beside_a_device_tensor_goes_by_value(dtype, device):
     x, y = torch.rand(5, device=device) + 1, torch.tensor(-1.5 + 2j if dtype.is_complex else -2).to(dtype).conj()
     home = torch.device(device, 0)  # "cpu:0" is another device than "cpu" to a plan
-    operands = [Operand(*describe(x))._replace(device=home), Operand(*describe(y))]
-    assert_close(plan_call(Call(SINGLE["pow"], operands, "ts", torch.float32), 1)([x, y])[0], torch.pow(x, y))
+    operands = [Operand(x.dtype, x.shape, x.stride(), home), Operand(y.dtype, (), (), y.device, y.is_conj())]
+    planned = backend_for(home).plan_pointwise(Call(SINGLE["pow"], operands, None, torch.float32), 1)
+    assert_close(planned([x, y])[0], torch.pow(x, y))
 
 
 @needs_gpu

@@ -2,9 +2,12 @@
 
 import pytest
 import torch
+from hypothesis import settings
 from torch.testing._internal.common_methods_invocations import op_db
 
 import torch_phi as phi
+
+settings.load_profile("seeded")  # the import of op_db has just loaded torch's own
 
 INFOS = [info for info in op_db if info.name in phi.__all__ and not info.variant_test_name]
 CASES = [(info, dtype) for info in INFOS for dtype in sorted(info.supported_dtypes("cpu"), key=str)]

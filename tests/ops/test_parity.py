@@ -1,11 +1,25 @@
 """Where torch is right, torch_phi agrees with it: values, gradients, dtypes, strides and views."""
 
 import itertools
+import re
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from table import ALL_DTYPES, BY_NAME, DOUBLES, FLOATS, INTEGERS, POINTWISE, SINGLES, cases, sample, with_gradients
+from table import (
+    ALL_DTYPES,
+    BY_NAME,
+    DOUBLES,
+    FAMILIES,
+    FLOATS,
+    INTEGERS,
+    POINTWISE,
+    SINGLES,
+    cases,
+    sample,
+    with_gradients,
+)
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
@@ -80,7 +94,7 @@ def test_promotion_is_torchs(name):
         dtype, result = torch.result_type(x, y), outcome(getattr(phi, name), x, y)
         dtype = torch.complex64 if str(dtype) == "torch.bcomplex32" else dtype  # torch 2.16 has no ops for it
         if isinstance(result, NotImplementedError):
-            assert not dtype.is_floating_point
+            assert not any(dtype in FAMILIES[family] for family in BY_NAME[name].families + "b" * (name == "pow"))
         else:
             floats = name == "atan2" and not dtype.is_floating_point
             assert result.dtype == (torch.float32 if floats else dtype), (x, y)
@@ -210,21 +224,73 @@ def test_real_tensors_pass_through():
 @pytest.mark.parametrize("shape", [(0, 2), (2, 2), (300, 300)])
 def test_each_pair_is_a_function(name, shape):
     function = getattr(phi.functions, name)
-    op = BY_NAME[function.op]
-    operands = op.operands(torch.complex64 if "c" in op.families else torch.float32, [shape, shape], grad=True)
+    op = BY_NAME[re.sub("(?<=.)(?=[A-Z])", "_", name).lower()]
+    operands = op.operands(torch.complex64 if "c" in op.families else torch.float32, [shape, shape])
     arguments = {"Transpose": [0, 1], "TransposeCopy": [0, 1], "Compress": [0.3], "Modrelu": [0.3]}.get(name)
-    result = function.apply(operands[0], *arguments or operands[1:])
+    args = operands[0], *(arguments or operands[1:])
+    subclass = type("Mine", (function,), {})
     assert issubclass(function, torch.autograd.Function)
-    assert type(result.grad_fn) is type(op.ours(*operands).grad_fn) is function._backward_cls
+    expected = with_gradients(getattr(phi, op.name), *args)
+    assert_close(with_gradients(function.apply, *args), expected, rtol=0, atol=0)
+    assert_close(with_gradients(subclass.apply, *args), expected)
+    assert subclass.apply(args[0].requires_grad_(), *args[1:]).grad_fn.name() == "MineBackward"
 
 
-@cases(SINGLES, POINTWISE)
-def test_only_inputs_are_saved(op, dtype):
-    operands, saved = op.operands(dtype, grad=True), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
-        result = op.ours(*operands)
-    assert all(any(x is operand for operand in operands) for x in saved)
-    assert result.requires_grad
+def test_a_subclass_affects_only_itself_and_runs_its_own_methods():
+    class Doubled(phi.functions.Abs):
+        @staticmethod
+        def backward(ctx, grad):
+            assert ctx.saved_tensors[0].tolist() == [-3]
+            return 2 * phi.functions.Abs.backward(ctx, grad)
+
+    x = torch.tensor([-3.0])
+    for function, slope in ((Doubled.apply, -2), (phi.functions.Abs.apply, -1), (phi.abs, -1)):
+        assert with_gradients(function, x, upstream=1)[1].item() == slope
+
+
+def tolerates(function, operands, wanted, event):
+    """The gradients after an event that comes between forward and backward, or None if autograd refuses."""
+    leaves = [x.clone().requires_grad_(flag) for x, flag in zip(operands, wanted, strict=True)]
+    with torch.inference_mode(event == "inference"):
+        fixed = [x.clone() for x in operands]
+    inputs = [x.view_as(x) if flag else other for x, other, flag in zip(leaves, fixed, wanted, strict=True)]
+    try:
+        result = function(*inputs)
+        pull = partial(torch.autograd.grad, result, list(itertools.compress(leaves, wanted)), torch.ones_like(result))
+        with torch.no_grad():
+            {"again": pull, "inference": int, "result": result.zero_, 0: inputs[0].zero_, 1: inputs[-1].zero_}[event]()
+        return pull()
+    except RuntimeError:
+        return None
+
+
+@cases([*SINGLES, torch.bfloat16], [op for op in POINTWISE if hasattr(torch, op.name)])
+@pytest.mark.parametrize("shapes", [[(5,), (5,)], [(2, 5), (5,)]], ids=str)
+def test_whatever_torchs_backward_tolerates_ours_does(op, dtype, shapes, device):
+    operands = op.operands(dtype, shapes, device)
+    for wanted in set(itertools.product([False, True], repeat=op.arity)) - {(False,) * op.arity}:
+        for event in ("again", "inference", "result", 0, 1):
+            if tolerates(getattr(torch, op.name), operands, wanted, event) is not None:
+                expected = with_gradients(op.ours, *operands, upstream=1)[1:]
+                assert_close(tolerates(op.ours, operands, wanted, event), list(itertools.compress(expected, wanted)))
+
+
+def test_gradients_that_need_the_overwritten_input_stay_right(device):
+    r, phase, x = (torch.tensor(v, device=device, requires_grad=True) for v in ([0.0, -2], [0.5, 0.5], [100.0, 0]))
+    inputs = [r * 1, phase * 1, x * 1]
+    loss = phi.polar(*inputs[:2]).real.sum() + 1e-10 * phi.exp(inputs[2]).sum()
+    for each in inputs:
+        each += 1
+    dr, dx = torch.autograd.grad(loss, (r, x))
+    assert_close(dr, phase.cos())
+    assert_close(dx, (1e-10 * x.double().exp()).float(), rtol=1e-6, atol=0)
+
+
+def test_a_remainder_by_a_number_can_be_differentiated_twice_over():
+    x = torch.rand(3, requires_grad=True)
+    total = phi.remainder(x, 3).sum()
+    total.backward(), total.backward()
+    assert x.grad.tolist() == [2] * 3
 
 
 @pytest.mark.parametrize("function", [phi.complex, phi.floor_divide, lambda x, y: phi.remainder(x, y.detach())])
@@ -245,12 +311,12 @@ def test_a_changed_input_is_caught():
         result.sum().backward()
 
 
-def test_a_new_number_compiles_nothing():
+def test_a_new_number_of_a_known_kind_compiles_nothing():
     from csrc_py.backends.cpu.pointwise_kernel import pointwise_kernel
 
     x = torch.rand(50)
-    with_gradients(phi.pow, x, 0.3)
+    with_gradients(phi.pow, x, 0.3), with_gradients(phi.pow, x, 1.3)
     before = pointwise_kernel.cache_info().misses
-    for exponent in (0.4, 2.0, -1.0, 0.5):
+    for exponent in (0.4, 0.9, 2.5, -1.5, 4.0):
         assert_close(with_gradients(phi.pow, x, exponent), with_gradients(torch.pow, x, exponent))
     assert pointwise_kernel.cache_info().misses == before

@@ -10,19 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_phi import _private
+from csrc_py.ir.promotion import inexact
 
 Number = bool | int | float | complex
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def is_tensor_like(x: object) -> bool:
-    """Whether x is a tensor or stands for one, as a value in a fused chain or an fx proxy does."""
+    """Whether x is a tensor or stands for one, as an fx proxy does."""
     return not isinstance(x, np.ndarray) and hasattr(type(x), "__torch_function__")
-
-
-def inexact(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
 
 
 def tensor(name: str, argument: str, x: Any) -> Tensor:
@@ -49,22 +45,6 @@ def operand(name: str, argument: str, x: Any, beside: Any = None) -> Any:
     if isinstance(x, numbers.Complex):
         return float(x) if isinstance(x, numbers.Real) else complex(x)
     raise TypeError(f"{name}(): argument '{argument}' must be a Tensor or a number, not {type(x).__name__}")
-
-
-def autocasts(name: str, device: str) -> bool:
-    """Whether torch's autocast would now run this op in float32."""
-    listed = name == "polar" if device == "cpu" else name in ("pow", "exp", "log")
-    return listed and torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-
-
-def autocast(name: str, out: Tensor | None, *operands: Any) -> tuple[Any, ...]:
-    if out is not None or not _private.any_autocast():
-        return operands
-    halves = (torch.float16, torch.bfloat16)
-    return tuple(
-        x.float() if isinstance(x, Tensor) and x.dtype in halves and autocasts(name, x.device.type) else x
-        for x in operands
-    )
 
 
 def integer(name: str, argument: str, x: Any) -> int:

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_phi import functions
-from torch_phi._api import arguments as _arguments
-from torch_phi._api import out as _out
-from torch_phi._api.arguments import Number, axis, integer, permutation, tensor
-from torch_phi._autograd import movement as _movement
-from torch_phi._autograd.dispatch import plain
+from torch_phi._api.arguments import Number, axis, integer, operand, padding, permutation, tensor
+from torch_phi._api.out import check_out, write_result
+from torch_phi._autograd.movement import diagonal as move_diagonal
+from torch_phi._autograd.movement import part, permuted_copy
+from torch_phi._autograd.paths import override, plain
 
 Axes = Sequence[int]
 
@@ -20,30 +19,27 @@ def real(input: Tensor) -> Tensor:
     """The real part, as a view. A real tensor is returned as it is."""
     if isinstance(input, Tensor) and not input.is_complex():
         return input
-    return _movement.view(functions.Real, torch.real, tensor("real", "input", input))
+    return part(tensor("real", "input", input), False)
 
 
 def imag(input: Tensor) -> Tensor:
     """The imaginary part of a complex tensor, as a view."""
     if isinstance(input, Tensor) and not input.is_complex():
         raise RuntimeError(f"imag: not implemented for tensors with non-complex dtypes, got {input.dtype}")
-    return _movement.view(functions.Imag, torch.imag, tensor("imag", "input", input))
+    return part(tensor("imag", "input", input), True)
 
 
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a lazy view. A real tensor is returned as it is."""
-    if isinstance(input, Tensor) and not input.is_complex():
-        return input
-    return _movement.view(functions.Conj, torch.conj, tensor("conj", "input", input))
+    return torch.conj(tensor("conj", "input", input))
 
 
 def _defer(function: Callable[..., Tensor], x: Any, *args: Any, **kwargs: Any) -> Tensor:
     """Hand the call to an object that stands for a tensor."""
-    tensor(function.__name__, "input", x)
-    return x.__torch_function__(function, (type(x),), (x, *args), kwargs)
+    return override(function, tensor(function.__name__, "input", x), *args, **kwargs)
 
 
-def _swap_or_permutation(name: str, x: Tensor, dim0: Any, dim1: Any, perm: Axes | None) -> tuple[int, ...]:
+def swap_or_permutation(name: str, x: Tensor, dim0: Any, dim1: Any, perm: Axes | None) -> tuple[int, ...]:
     rank = x.ndim
     if dim1 is None and (dim0 is None) != (perm is None) and not isinstance(dim0, int):
         return permutation(name, "perm", perm if dim0 is None else dim0, rank)
@@ -61,22 +57,22 @@ def transpose(
         return _defer(transpose, input, dim0, dim1, perm=perm)
     if isinstance(dim0, int) and isinstance(dim1, int) and perm is None and not plain((input,)):
         return torch.transpose(input, dim0, dim1)  # nested tensors have no permute
-    order = _swap_or_permutation("transpose", input, dim0, dim1, perm)
-    return _movement.view(functions.Transpose, torch.permute, input, order)
+    order = swap_or_permutation("transpose", input, dim0, dim1, perm)
+    return torch.permute(input, order)
 
 
 def permute(input: Tensor, dims: Axes) -> Tensor:
     """A view whose axis i is axis `dims[i]` of the input."""
     if not plain((tensor("permute", "input", input),)) and isinstance(dims, list | tuple):
         return torch.permute(input, dims)
-    return _movement.view(functions.Transpose, torch.permute, input, permutation("permute", "dims", dims, input.ndim))
+    return torch.permute(input, permutation("permute", "dims", dims, input.ndim))
 
 
 def _copy(name: str, x: Tensor, perm: tuple[int, ...], out: Tensor | None) -> Tensor:
     if out is None:
-        return _movement.permuted_copy(x, perm)
-    _out.check(name, [x], out)
-    return _out.copy(name, _movement.permuted_copy(x, perm), [], out, exact=True)
+        return permuted_copy(x, perm)
+    check_out(name, [x], out)
+    return write_result(name, permuted_copy(x, perm), [], out, exact=True)
 
 
 def transpose_copy(
@@ -90,7 +86,7 @@ def transpose_copy(
     """`transpose`, into new contiguous memory."""
     if not isinstance(input, Tensor):
         return _defer(transpose_copy, input, dim0, dim1, perm=perm, out=out)
-    return _copy("transpose_copy", input, _swap_or_permutation("transpose_copy", input, dim0, dim1, perm), out)
+    return _copy("transpose_copy", input, swap_or_permutation("transpose_copy", input, dim0, dim1, perm), out)
 
 
 def permute_copy(input: Tensor, dims: Axes, *, out: Tensor | None = None) -> Tensor:
@@ -119,14 +115,14 @@ def diag(
     if x.layout != torch.strided or x.is_quantized:
         raise NotImplementedError(f"diag: not implemented for {x.layout} tensors of {x.dtype}")
     if out is not None:
-        _out.check("diag", [x], out)
+        check_out("diag", [x], out)
     if x.ndim == 2:
-        _arguments.operand("diag", "padding_value", padding_value)
-        result = _movement.diagonal(x, max(-x.shape[0], min(k, x.shape[1])), (), 0)
+        operand("diag", "padding_value", padding_value)
+        result = move_diagonal(x, max(-x.shape[0], min(k, x.shape[1])), (), 0)
     else:
         side = x.numel() + (k if k >= 0 else -k)
         if isinstance(side, int) and side * side * x.element_size() >= 2**63:
             raise RuntimeError(f"diag: a {side} x {side} result is too large to allocate")
-        fill = _arguments.padding("diag", padding_value, x.dtype)
-        result = _movement.diagonal(x if x.ndim else x[None], k, (side, side), fill)
-    return result if out is None else _out.copy("diag", result, [], out, exact=x.ndim < 2)
+        fill = padding("diag", padding_value, x.dtype)
+        result = move_diagonal(x if x.ndim else x[None], k, (side, side), fill)
+    return result if out is None else write_result("diag", result, [], out, exact=x.ndim < 2)

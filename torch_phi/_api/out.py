@@ -7,20 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from csrc_py.ir.promotion import family, inexact
+from csrc_py.ops.table import RECORDS, SINGLE
 from csrc_py.planning import memory
-from csrc_py.planning.graph import SINGLE
 from csrc_py.plans import plan
-from torch_phi._api import arguments as _arguments
-from torch_phi._autograd.dispatch import evaluate, plain
-from torch_phi._fusion.tape import Symbol, refuse
-
-_EXACT_DTYPE = ("complex", "polar", "conj_physical", "sgn")
+from torch_phi._api.arguments import tensor
+from torch_phi._autograd.paths import plain
+from torch_phi._autograd.pointwise import evaluate, prepared
 
 
-def check(name: str, operands: Sequence[Any], out: Any) -> None:
-    _arguments.tensor(name, "out", out)
-    if any(isinstance(x, Symbol) for x in (*operands, out)):
-        refuse(f"{name} with out=")
+def check_out(name: str, operands: Sequence[Any], out: Any) -> None:
+    tensor(name, "out", out)
     if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in (*operands, out)):
         raise RuntimeError(
             f"{name}(): functions with out=... arguments don't support automatic differentiation, "
@@ -68,7 +65,7 @@ def _fit(name: str, out: Tensor, like: Any, device: torch.device, strides: Seque
         out.resize_(like.shape).as_strided_(like.shape, strides)
 
 
-def copy(name: str, result: Tensor, operands: Sequence[Any], out: Tensor, exact: bool = False) -> Tensor:
+def write_result(name: str, result: Tensor, operands: Sequence[Any], out: Tensor, exact: bool = False) -> Tensor:
     if plain([*operands, out]):
         _tangled(name, operands, out)
     if out.shape != result.shape and any(x is out for x in operands):
@@ -77,25 +74,26 @@ def copy(name: str, result: Tensor, operands: Sequence[Any], out: Tensor, exact:
     return out.copy_(result)
 
 
-def pointwise(name: str, operands: Sequence[Any], out: Tensor) -> Tensor:
+def write_pointwise(name: str, operands: Sequence[Any], out: Tensor) -> Tensor:
     """Write straight into `out` where that is safe, and through a temporary otherwise."""
-    check(name, operands, out)
-    exact = name in _EXACT_DTYPE or (name == "abs" and not operands[0].is_complex())
+    check_out(name, operands, out)
+    exact = isinstance(operands[0], Tensor) and family(operands[0].dtype) in RECORDS[name].exact_out
     if plain([*operands, out]) and not (out.is_conj() or out.is_neg()):
-        planned = plan(SINGLE[name], operands)
+        program, operands = prepared(SINGLE[name], operands, autocast=False)
+        planned = plan(program, operands)
         wanted, device = planned.call.outputs[0], planned.call.device
         storage = out.untyped_storage().data_ptr()
         shared = any(isinstance(x, Tensor) and x.untyped_storage().data_ptr() == storage for x in operands)
         # An integer zero divisor is found while writing, so then `out` must not hold an input.
-        risky = shared and (out.shape != wanted.shape or not _arguments.inexact(wanted.dtype))
+        risky = shared and (out.shape != wanted.shape or not inexact(wanted.dtype))
         frozen = out.is_inference() and not torch.is_inference_mode_enabled()
         if (out.dtype, out.device) == (wanted.dtype, device) and not (risky or frozen or _tangled(name, operands, out)):
             if out.shape != wanted.shape:
                 _fit(name, out, wanted, device, wanted.strides, exact)
                 memory.advise(out)
             if out.stride() != wanted.strides:
-                planned = plan(SINGLE[name], operands, strides=out.stride())
+                planned = plan(program, operands, strides=out.stride())
             planned(operands, out)
             torch.autograd.graph.increment_version(out)
             return out
-    return copy(name, evaluate(name, SINGLE[name], operands)[0], operands, out, exact)
+    return write_result(name, evaluate(SINGLE[name], operands)[0], operands, out, exact)

@@ -2,19 +2,16 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from csrc_py.planning.graph import SINGLE
-from torch_phi._api import out as _out
-from torch_phi._api.arguments import Number, autocast, inexact, is_tensor_like, operand, tensor
-from torch_phi._autograd.dispatch import evaluate
+from csrc_py.ops.table import SINGLE
+from torch_phi._api.arguments import Number, is_tensor_like, operand, tensor
+from torch_phi._api.out import write_pointwise
+from torch_phi._autograd.pointwise import evaluate
 
 
 def _apply(name: str, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:
-    if out is None:
-        return evaluate(name, SINGLE[name], operands)[0]
-    return _out.pointwise(name, operands, out)
+    return evaluate(SINGLE[name], operands)[0] if out is None else write_pointwise(name, operands, out)
 
 
 def _with_numbers(name: str, input: Any, other: Any, second: str = "other") -> tuple[Any, Any]:
@@ -64,8 +61,7 @@ def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """abs (cos angle + i sin angle), for any sign of abs."""
-    operands = autocast("polar", out, tensor("polar", "abs", abs), tensor("polar", "angle", angle))
-    return _apply("polar", operands, out)
+    return _apply("polar", (tensor("polar", "abs", abs), tensor("polar", "angle", angle)), out)
 
 
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -103,13 +99,7 @@ def remainder(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | N
 
 def pow(input: Tensor | Number, exponent: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent. Integer powers are exact, and wrap."""
-    x, y = _with_numbers("pow", input, exponent, "exponent")
-    if isinstance(x, Tensor) and isinstance(y, int) and not inexact(x.dtype):
-        if y < 0:
-            raise RuntimeError("pow: Integers to negative integer powers are not allowed.")
-        if x.dtype != torch.bool and y > torch.iinfo(x.dtype).max:
-            raise RuntimeError(f"pow: the exponent {y} cannot be converted to {x.dtype} without overflow")
-    return _apply("pow", autocast("pow", out, x, y), out)
+    return _apply("pow", _with_numbers("pow", input, exponent, "exponent"), out)
 
 
 elementwise_pow = pow
@@ -117,12 +107,12 @@ elementwise_pow = pow
 
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """e ** input."""
-    return _apply("exp", autocast("exp", out, tensor("exp", "input", input)), out)
+    return _apply("exp", (tensor("exp", "input", input),), out)
 
 
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm; of a complex number, its principal value."""
-    return _apply("log", autocast("log", out, tensor("log", "input", input)), out)
+    return _apply("log", (tensor("log", "input", input),), out)
 
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:

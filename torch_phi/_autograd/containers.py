@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_phi import _private
+import torch_phi._private as private
+from csrc_py.ir.program import Program
+from csrc_py.planning.graph import name_of, sole_op
 
 Local = Callable[[Sequence[Any]], Sequence[Tensor]]
-Lift = Callable[[str, Local, Sequence[Any]], Sequence[Tensor]]
-
-_KEEP_ZERO = ("abs", "angle", "sgn", "sqrt", "conj_physical", "pow", "floor_divide")
+Lift = Callable[[Program, Local, Sequence[Any]], Sequence[Tensor]]
 
 
 def lifter(operands: Sequence[Any]) -> Lift | None:
@@ -34,16 +34,16 @@ def _is_distributed(x: Any) -> bool:
     return type(x).__name__ == "DTensor"
 
 
-def _distributed(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
+def _distributed(program: Program, run: Local, operands: Sequence[Any]) -> list[Tensor]:
     """Each mesh dimension keeps the first sharding that it finds. Other operands are cut or gathered to match."""
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
     spread = [x for x in operands if _is_distributed(x)]
     mesh, shape = spread[0].device_mesh, torch.broadcast_shapes(*(x.shape for x in spread))
     if any(isinstance(x, Tensor) and x.ndim and not _is_distributed(x) for x in operands):
-        raise RuntimeError(f"{name}: got mixed torch.Tensor and DTensor; distribute every tensor first")
+        raise RuntimeError(f"{name_of(program)}: got mixed torch.Tensor and DTensor; distribute every tensor first")
     if any(x.device_mesh != mesh for x in spread):
-        raise RuntimeError(f"{name}: all DTensors must be on one device mesh")
+        raise RuntimeError(f"{name_of(program)}: all DTensors must be on one device mesh")
 
     def sharded_axis(x: Any, mesh_dim: int) -> int | None:
         """Counted from the end, as broadcasting does."""
@@ -73,7 +73,7 @@ def _distributed(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]
     ]
 
 
-def _jagged(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
+def _jagged(program: Program, run: Local, operands: Sequence[Any]) -> list[Tensor]:
     first: Any = next(x for x in operands if isinstance(x, Tensor) and x.is_nested)
     ragged = next(axis for axis, size in enumerate(first.shape) if isinstance(size, torch.SymInt) and axis)
 
@@ -86,15 +86,17 @@ def _jagged(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
 
     return [
         torch.nested.nested_tensor_from_jagged(
-            result, first.offsets(), first.lengths(), ragged, *_private.cached_lengths(first)
+            result, first.offsets(), first.lengths(), ragged, *private.cached_lengths(first)
         )
         for result in run([values(x) for x in operands])
     ]
 
 
-def _nested(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
+def _nested(program: Program, run: Local, operands: Sequence[Any]) -> list[Tensor]:
     if any(isinstance(x, Tensor) and x.ndim and not x.is_nested for x in operands):
-        raise RuntimeError(f"{name}: a strided nested tensor goes only with others like it, or with scalars")
+        raise RuntimeError(
+            f"{name_of(program)}: a strided nested tensor goes only with others like it, or with scalars"
+        )
     nested = {i: x.unbind() for i, x in enumerate(operands) if isinstance(x, Tensor) and x.is_nested}
     rows = [dict(zip(nested, row, strict=True)) for row in zip(*nested.values(), strict=True)]
     results = [run([row.get(i, x) for i, x in enumerate(operands)]) for row in rows]
@@ -103,19 +105,19 @@ def _nested(name: str, run: Local, operands: Sequence[Any]) -> list[Tensor]:
     return [torch.nested.as_nested_tensor(list(pieces)) for pieces in zip(*results, strict=True)]
 
 
-def _sparse(name: str, run: Local, operands: Sequence[Any]) -> Sequence[Tensor]:
-    if name == "gradient":  # a sparse gradient has reached a dense op
+def _sparse(program: Program, run: Local, operands: Sequence[Any]) -> Sequence[Tensor]:
+    if program.derivations:  # a sparse gradient has reached a dense op
         return run([dense(x) for x in operands])
-    x, *others = operands
+    (x, *others), record = operands, sole_op(program)
     if (
-        name not in _KEEP_ZERO
+        not (record and record.sparse)
         or not isinstance(x, Tensor)
         or x.is_mkldnn
         or any(isinstance(other, Tensor) and other.ndim for other in others)
     ):
         layouts = " and ".join(str(x.layout) for x in operands if isinstance(x, Tensor))
-        raise NotImplementedError(f"{name}: not implemented for {layouts}; call to_dense() first")
-    if name == "pow" and others[0] == 0:
+        raise NotImplementedError(f"{name_of(program)}: not implemented for {layouts}; call to_dense() first")
+    if record.name == "pow" and others[0] == 0:
         raise RuntimeError("pow: cannot raise a sparse tensor to the power 0, which would make it dense")
     if x.is_sparse:
         x = x.coalesce()

@@ -4,26 +4,35 @@ Each runs the same Function and the same kernels as eager mode. Exported models 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from csrc_py import copies
-from csrc_py.ir.promotion import NUMBER
-from csrc_py.planning.graph import Program, trace
+import torch_phi._private as private
+from csrc_py.ir.program import Program, read
+from csrc_py.ir.promotion import Kind
+from csrc_py.ops.record import Setting
+from csrc_py.planning.graph import trace
+from csrc_py.planning.hints import hinted
+from csrc_py.planning.layout import broadcast, reduced
+from csrc_py.planning.saving import unkept
 from csrc_py.plans import plan
-from torch_phi import _private
-from torch_phi._api.arguments import permutation
-from torch_phi._autograd import movement as _movement
-from torch_phi._autograd.dispatch import Pointwise, foreign, symbolic_call, with_torch_calls
+from torch_phi._autograd.containers import dense
+from torch_phi._autograd.movement import (
+    Diag,
+    TransposeCopy,
+    copy_kernel,
+    diagonal_kernel,
+    diagonal_with_torch_calls,
+    permuted_copy,
+)
+from torch_phi._autograd.paths import foreign
+from torch_phi._autograd.pointwise import Registered, registered, symbolic_call, with_torch_calls
 
 _library = torch.library.Library("torch_phi", "DEF")
-_record_pointwise, _record_permute, _record_diag = map(
-    _private.single_level, (Pointwise, _movement.TransposeCopy, _movement.Diag)
-)
 
 
 def _register(
@@ -47,12 +56,22 @@ def _stored(x: Tensor) -> Tensor:
     return x
 
 
-def _pointwise_kernel(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
-    operands = [x.item() if kind == NUMBER else _stored(x) for kind, x in zip(kinds, tensors, strict=True)]
-    with _private.without_torch_function():
-        planned = plan(program, operands, kinds)
-        with _private.profiled(f"torch_phi::{planned.call.name}"):
+def _pointwise_kernel(text: str, letters: str, tensors: list[Tensor]) -> list[Tensor]:
+    with private.without_torch_function():
+        program, kinds = read(text), _kinds(text, letters, len(tensors))
+        operands = [
+            x.item() if kind is Kind.NUMBER and x.is_cpu else _stored(x) for kind, x in zip(kinds, tensors, strict=True)
+        ]
+        planned = plan(hinted(program, operands), operands, kinds)
+        with private.profiled(planned.call.name):
             return planned(operands)
+
+
+@lru_cache(maxsize=1024)
+def _kinds(text: str, letters: str, count: int) -> tuple[Kind, ...]:
+    if not read(text).arity == len(letters) == count:
+        raise ValueError(f"torch_phi: the program {text!r} does not take {count} operands of the kinds {letters!r}")
+    return tuple(map(Kind, letters))
 
 
 def _pointwise_fake(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
@@ -60,31 +79,40 @@ def _pointwise_fake(program: str, kinds: str, tensors: list[Tensor]) -> list[Ten
     return [torch.empty_strided(o.shape, o.strides, dtype=o.dtype, device=call.device) for o in call.outputs]
 
 
-class _Redispatch:
-    """Takes the place of a plan in `Pointwise`: it passes the call on to the next level."""
+class _NextLevel:
+    """Takes the place of a plan in `Registered`: it passes the call on."""
 
-    def __init__(self, program: str, kinds: str, tensors: list[Tensor]) -> None:
-        signature = tuple(zip((x.dtype for x in tensors), kinds, strict=True))
-        self.graph, self.kinds = trace(program, signature, torch.get_default_dtype()), kinds
-        run = with_torch_calls if foreign(tensors) else _private.below_autograd(_pointwise)
-        self.run = partial(run, program, kinds)
+    same_shapes = False
+
+    def __init__(self, text: str, kinds: str, tensors: list[Tensor]) -> None:
+        signature = tuple(zip((x.dtype for x in tensors), _kinds(text, kinds, len(tensors)), strict=True))
+        setting = Setting(torch.get_default_dtype(), any(x.is_cuda for x in tensors))
+        self.graph, self.kinds = trace(read(text), signature, setting), kinds
+        self.run = partial(with_torch_calls if foreign(tensors) else private.below_autograd(_pointwise), text, kinds)
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return self.run(list(tensors))
 
+    def derive(self, program: Program, operands: list[Tensor]) -> Sequence[Tensor]:
+        return registered(program, self.kinds.ljust(len(operands), Kind.TENSOR.value), list(map(dense, operands)))
+
 
 def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
-    watched = torch.is_grad_enabled() or _private.intercepted() or foreign(tensors)
+    watched = torch.is_grad_enabled() or private.intercepted() or foreign(tensors)
     # A compiled graph needs no node, unless it has opened forward mode, which it does behind Python's back.
     if not watched and all(forward_ad.unpack_dual(x, level=0).tangent is None for x in tensors):
-        with _private.skipping_autograd():
+        with private.skipping_autograd():
             return _pointwise(program, kinds, tensors)
-    return list(_record_pointwise(_Redispatch(program, kinds, tensors), *tensors))
+    planned = _NextLevel(program, kinds, tensors)
+    copied = unkept(read(program), tuple((x.dtype, x.requires_grad and torch.is_grad_enabled()) for x in tensors))
+    tensors = [x.clone() if index in copied else x for index, x in enumerate(tensors)]
+    return list(private.single_level(Registered)(planned, *tensors))
 
 
 def _batch_first(program: str, kinds: str, size: int, tensors: list[Tensor], batched: list[bool]) -> list[Tensor]:
     """Run on operands whose batch, where they have one, is axis 0. Every result has one."""
-    likes = Program(program).likes
+    extents = read(program).extents
+    likes = [extent.like for extent in extents]
     rank = max(x.ndim - has for x, has in zip(tensors, batched, strict=True))
     operands, shapes = [], []
     for index, (x, has) in enumerate(zip(tensors, batched, strict=True)):
@@ -93,8 +121,9 @@ def _batch_first(program: str, kinds: str, size: int, tensors: list[Tensor], bat
             x = x if has else x.expand(size, *x.shape)
             x = x.reshape(size, *[1] * (rank - len(shapes[-1])), *shapes[-1])
         operands.append(x)
-    results = zip(_pointwise(program, kinds, operands), likes, strict=True)
-    return [result if like is None else result.reshape(size, *shapes[like]) for result, like in results]
+    whole = broadcast("vmap", shapes)
+    owns = [reduced(whole, axes) if like is None else shapes[like] for like, axes in extents]
+    return [result.reshape(size, *own) for result, own in zip(_pointwise(program, kinds, operands), owns, strict=True)]
 
 
 def _pointwise_vmap(info: Any, axes: Any, program: str, kinds: str, tensors: list[Tensor]) -> tuple[Any, Any]:
@@ -104,18 +133,23 @@ def _pointwise_vmap(info: Any, axes: Any, program: str, kinds: str, tensors: lis
 
 
 def _pointwise_old_vmap(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
-    return _private.old_vmap(tensors, partial(_batch_first, program, kinds))
+    return private.old_vmap(tensors, partial(_batch_first, program, kinds))
+
+
+def _checked(x: Tensor, perm: list[int]) -> tuple[int, ...]:
+    x.permute(perm)  # raises unless it is a permutation
+    return tuple(axis % x.ndim for axis in perm)
 
 
 def _permute_autograd(x: Tensor, perm: list[int]) -> Tensor:
     if foreign([x]):
-        return _movement.permuted_copy(x, tuple(perm))
-    return _record_permute(_private.below_autograd(_permute), x, perm)
+        return permuted_copy(x, tuple(perm))
+    return private.single_level(TransposeCopy)(private.below_autograd(_permute), x, perm)
 
 
 def _diag_autograd(x: Tensor, *args: Any) -> Tensor:
-    run = _movement.diagonal_with_torch_calls if foreign([x]) else _private.below_autograd(_diag)
-    return _record_diag(run, x, *args)
+    run = diagonal_with_torch_calls if foreign([x]) else private.below_autograd(_diag)
+    return private.single_level(Diag)(run, x, *args)
 
 
 _pointwise: Any = _register(
@@ -128,14 +162,14 @@ _pointwise: Any = _register(
 _library.impl("pointwise", _pointwise_old_vmap, "Batched")
 _permute: Any = _register(
     "permute_copy(Tensor input, int[] perm) -> Tensor",
-    lambda x, perm: copies.permuted_copy(_stored(x), permutation("permute_copy", "perm", perm, x.ndim)),
+    lambda x, perm: copy_kernel(_stored(x), _checked(x, perm)),
     lambda x, perm: x.new_empty([x.shape[axis] for axis in perm]),
     _permute_autograd,
     lambda _, axes, x, perm: (_permute(x.movedim(axes[0], 0), [0, *(axis + 1 for axis in perm)]), 0),
 )
 _diag: Any = _register(
     "diag(Tensor input, SymInt offset, SymInt[] shape, Scalar padding) -> Tensor",
-    lambda x, *args: _movement.diagonal_kernel(_stored(x), *args),
+    lambda x, *args: diagonal_kernel(_stored(x), *args),
     lambda x, offset, shape, _: x.new_empty([*x.shape[:-1], *shape] if shape else x.diagonal(offset, -2, -1).shape),
     _diag_autograd,
     lambda _, axes, x, *args: (_diag(x.movedim(axes[0], 0), *args), 0),

@@ -6,51 +6,59 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import torch_phi
-from csrc_py import copies
-from torch_phi import _private
-from torch_phi._autograd import containers as _containers
-from torch_phi._autograd.dispatch import bypasses_autograd, foreign, plain
-from torch_phi._autograd.function import Function
+import torch_phi._private as private
+from csrc_py.ops.table import SINGLE
+from csrc_py.planning import layout, memory
+from csrc_py.plans import copier
+from torch_phi._autograd.containers import dense
+from torch_phi._autograd.paths import Detour, detour, foreign, override, plain
+from torch_phi._autograd.pointwise import evaluate
 
 Run = Callable[..., Tensor]
 
 
-def view(function: type[Function], native: Run, x: Tensor, *args: Any) -> Tensor:
-    """torch's view. Past the plain eager case torch also differentiates it, which it does exactly."""
-    if plain((x,)) and x.requires_grad and torch.is_grad_enabled() and not x.is_inference():
-        return _private.allow_writes(function.record(x, *args), x)
-    return native(x, *args)
+def part(z: Tensor, imaginary: bool) -> Tensor:
+    """torch's view. Our backward takes one pass where torch's takes two, but both are exact."""
+    if plain((z,)) and z.requires_grad and torch.is_grad_enabled() and not z.is_inference():
+        return private.allow_writes(private.recorder(Part, "imag" if imaginary else "real")(z, imaginary), z)
+    return torch.imag(z) if imaginary else torch.real(z)
 
 
 def inverse(perm: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
-def _torch_only(x: Tensor) -> bool:
-    return _containers.lifter([x]) is not None or foreign([x]) or x.is_quantized
+def _eager(function: type[torch.autograd.Function], name: str, kernel: Run, x: Tensor, *args: Any) -> Tensor:
+    if private.profiler._is_profiler_enabled:
+        with private.profiled(name):
+            return private.recorder(function, name)(kernel, x, *args)
+    return private.recorder(function, name)(kernel, x, *args) if x.requires_grad else kernel(x, *args)
 
 
-def _eager(function: type[Function], kernel: Run, x: Tensor, *args: Any) -> Tensor:
-    if _private.profiling():
-        with _private.profiled(f"torch_phi::{function.op}"):
-            return function.record(kernel, x, *args)
-    return function.record(kernel, x, *args) if x.requires_grad else kernel(x, *args)
+def copy_kernel(x: Tensor, perm: tuple[int, ...]) -> Tensor:
+    copy = copier(x, perm)
+    return x.permute(perm).clone(memory_format=torch.contiguous_format) if copy is None else copy(x)
 
 
 def permuted_copy(x: Tensor, perm: tuple[int, ...]) -> Tensor:
-    if plain((x,)) and not x.is_quantized:
-        return _eager(TransposeCopy, copies.permuted_copy, x, perm)
-    if _torch_only(x):
+    if plain((x,)):
+        return _eager(TransposeCopy, "transpose_copy", copy_kernel, x, perm)
+    way = detour((x,))
+    if way is Detour.OVERRIDE:
+        return override(permuted_copy, x, perm)
+    if way is Detour.CONTAINER or foreign([x]) or x.is_quantized:
         return x.permute(perm).clone(memory_format=torch.contiguous_format)
     return torch.ops.torch_phi.permute_copy(x, perm)
 
 
 def diagonal_kernel(x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
     """Embed the last axis in a matrix of `shape`; with no shape, copy the diagonal of the last two."""
-    if shape:
-        return copies.embed_diagonal(x, shape, offset, padding)
-    return copies.permuted_copy(x.diagonal(offset, -2, -1), tuple(range(x.ndim - 1)))
+    if not shape:
+        return x.diagonal(offset, -2, -1).clone(memory_format=torch.contiguous_format)
+    shape = (*x.shape[:-1], *shape)  # torch fills at the speed of memory, so the gain is from huge pages alone
+    result = memory.allocate("diag", shape, layout.dense(shape), x.dtype, x.device)
+    result.fill_(padding).diagonal(offset, -2, -1).copy_(x)
+    return result
 
 
 def diagonal_with_torch_calls(x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
@@ -64,78 +72,36 @@ def diagonal_with_torch_calls(x: Tensor, offset: int, shape: Sequence[int], padd
 
 def diagonal(x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
     if plain((x,)):
-        return _eager(Diag, diagonal_kernel, x, offset, shape, padding)
-    if bypasses_autograd([x]):
-        return diagonal_with_torch_calls(x, offset, shape, padding)
-    return torch.ops.torch_phi.diag(x, offset, shape, padding)
+        if not (shape or x.is_cpu):
+            return diagonal_kernel(x, offset, shape, padding)  # torch's own calls, which it differentiates as quickly
+        return _eager(Diag, "diag", diagonal_kernel, x, offset, shape, padding)
+    way = detour((x,))
+    if way is Detour.OVERRIDE:
+        return override(diagonal, x, offset, shape, padding)
+    return (diagonal_with_torch_calls if way is Detour.TORCH_CALLS else torch.ops.torch_phi.diag)(
+        x, offset, shape, padding
+    )
 
 
-class Real(Function):
-    """The real part, as a view. Its gradient is g + 0i."""
-
-    op = "real"
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor) -> Tensor:
-        ctx.conj = z.is_conj()
-        return z.real
+class Part(torch.autograd.Function):
+    """The real or imaginary part, as a view. Its gradient is g + 0i, or 0 + gi."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        result = torch_phi.real_to_complex(_containers.dense(grad))
+    def forward(ctx: Any, z: Tensor, imaginary: bool) -> Tensor:
+        ctx.state = imaginary, z.is_conj()
+        return z.imag if imaginary else z.real
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        (imaginary, conj), grad = ctx.state, dense(grad)
+        program = SINGLE["imag_to_complex" if imaginary else "real_to_complex"]
+        (result,) = evaluate(program, (-grad if imaginary and conj else grad,))
         # As in torch, the bit cancels the input's, so that a leaf's gradient has none. Optimisers need that.
-        return result.conj() if ctx.conj else result
+        return result.conj() if conj else result, None
 
 
-class Imag(Function):
-    """The imaginary part, as a view. Its gradient is 0 + gi."""
-
-    op = "imag"
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor) -> Tensor:
-        ctx.conj = z.is_conj()
-        return z.imag
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        grad = _containers.dense(grad)
-        return torch_phi.imag_to_complex(-grad).conj() if ctx.conj else torch_phi.imag_to_complex(grad)
-
-
-class Conj(Function):
-    """The lazy conjugate, which is its own gradient."""
-
-    op = "conj"
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor) -> Tensor:
-        return z.conj()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad.conj()
-
-
-class Transpose(Function):
-    """A permuted view. Its gradient is a view with the inverse permutation."""
-
-    op = "transpose"
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, perm: tuple[int, ...]) -> Tensor:
-        ctx.perm = perm
-        return x.permute(perm)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad.permute(inverse(ctx.perm)), None
-
-
-class TransposeCopy(Function):
+class TransposeCopy(torch.autograd.Function):
     """A permuted, contiguous copy. Its gradient is a copy with the inverse permutation."""
-
-    op = "transpose_copy"
 
     @staticmethod
     def forward(ctx: Any, run: Run, x: Tensor, perm: Sequence[int]) -> Tensor:
@@ -144,18 +110,16 @@ class TransposeCopy(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
-        return None, permuted_copy(_containers.dense(grad), inverse(ctx.perm)), None
+        return None, permuted_copy(dense(grad), inverse(ctx.perm)), None
 
     @staticmethod
     def jvp(ctx: Any, _: None, tangent: Tensor, *__: None) -> Tensor:
-        with _private.forward_mode():
+        with private.forward_mode():
             return permuted_copy(tangent, ctx.perm)
 
 
-class Diag(Function):
+class Diag(torch.autograd.Function):
     """A vector to a diagonal matrix, or a matrix to its diagonal. Each is the other's gradient."""
-
-    op = "diag"
 
     @staticmethod
     def forward(ctx: Any, run: Run, x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
@@ -164,9 +128,9 @@ class Diag(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, diagonal(_containers.dense(grad), ctx.offset, ctx.source, 0), None, None, None
+        return None, diagonal(dense(grad), ctx.offset, ctx.source, 0), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, _: None, tangent: Tensor, *__: None) -> Tensor:
-        with _private.forward_mode():
+        with private.forward_mode():
             return diagonal(tangent, ctx.offset, ctx.shape, 0)

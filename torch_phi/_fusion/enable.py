@@ -44,7 +44,7 @@ class Reroute(TorchFunctionMode):
         found = _ROUTES.get(_routes.name_of(func))
         if found is not None and _improves(found[0], args, kwargs):
             return found[1](*args, **_routes.respelled(kwargs))
-        if isinstance(func, _private.HigherOrderOperator):  # such as torch.cond, or a checkpoint being compiled
+        if _private.is_higher_order(func):  # such as torch.cond, or a checkpoint being compiled
             args = [_rerouted(x) if callable(x) else x for x in args]
         return func(*args, **kwargs) if kwargs else func(*args)
 

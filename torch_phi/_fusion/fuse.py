@@ -11,18 +11,12 @@ from torch.compiler import is_dynamo_compiling
 
 from csrc_py.planning.layout import broadcast
 from torch_phi import _private
-from torch_phi._autograd.dispatch import Pointwise, evaluate
+from torch_phi._autograd.pointwise import run
 from torch_phi._fusion import tape as _tape
 from torch_phi._fusion.enable import Reroute
 from torch_phi._fusion.traced import Traced
 
 _write = lru_cache(maxsize=1024)(_tape.write)
-
-
-class Fused(Pointwise):
-    """A fused chain: one kernel forward, and one backward."""
-
-    op = "fuse"
 
 
 def _map(function: Callable[[Any], Any], x: Any) -> Any:
@@ -64,7 +58,7 @@ def _run(tape: _tape.Tape, results: list[int]) -> dict[int, Tensor]:
     values: dict[int, Tensor] = {}
     for _, _, members in groups:
         program, inputs = write(steps, tuple(members))
-        values.update(zip(members, evaluate("fuse", program, [tape.inputs[index] for index in inputs]), strict=True))
+        values.update(zip(members, run(program, *[tape.inputs[index] for index in inputs]), strict=True))
     return values
 
 

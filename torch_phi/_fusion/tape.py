@@ -5,8 +5,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from csrc_py.ops.table import RECORDS
 from torch_phi import _private
 from torch_phi._api import arguments as _arguments
+from torch_phi._autograd.pointwise import autocasts
 
 Step = tuple[Any, ...]  # an op's name, then its arguments: n >= 0 is input n, and ~n is the result of step n
 
@@ -53,7 +55,7 @@ class Tape:
                 x = x.clone()  # a later write to a captured tensor could not be noticed
             references.append(self.reference(x if type(x) is self.symbol else _arguments.operand(name, "other", x)))
         if _private.any_autocast() and any(
-            isinstance(x, Tensor) and _arguments.autocasts(name, x.device.type) for x in self.inputs
+            isinstance(x, Tensor) and autocasts(RECORDS[name], x.device.type) for x in self.inputs
         ):
             references = [self._append(("autocast", reference)) for reference in references]
         return self.symbol(self, self._append((name, *references)))

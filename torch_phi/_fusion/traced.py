@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from csrc_py.ir.program import read
 from torch_phi._api.arguments import is_tensor_like
+from torch_phi._autograd.pointwise import run
 from torch_phi._fusion import routes as _routes
 from torch_phi._fusion.routes import Function, reflected
 from torch_phi._fusion.tape import Symbol, refuse
@@ -130,6 +132,8 @@ class Traced(Symbol):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is run:
+            return [_step(read(args[0]).steps[0].op, *args[1:])]
         name = _routes.name_of(func)
         route = _FUNCTIONS.get(name) or _METHODS.get(name.partition(".")[2])
         if route is None:

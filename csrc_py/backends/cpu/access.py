@@ -5,8 +5,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from csrc_py.backends.cpu.builder import I32, I64, POINTER, Builder, Value, vector
-
-SCATTERED = -1  # a step that only the table knows
+from csrc_py.planning.kernel import Stride
 
 
 class Access(NamedTuple):
@@ -15,22 +14,27 @@ class Access(NamedTuple):
     part: Value  # the LLVM type of one part
     part_bytes: int
     parts: int
-    step: int  # elements from one lane to the next: 0, 1, 2 or SCATTERED
+    step: Stride
+
+    @property
+    def _period(self) -> int:
+        """The parts in memory for each lane, with the gaps of a double stride."""
+        return self.parts * (2 if self.step == Stride.DOUBLE else 1)
 
     def stride(self, from_table: Value) -> Value:
-        return from_table if self.step == SCATTERED else I64(self.step * self.parts * self.part_bytes)
+        return from_table if self.step == Stride.SCATTERED else I64(self.step * self.parts * self.part_bytes)
 
     def load(self, pointer: Value, stride: Value, mask: Value = None) -> list[Value]:
         """Masked lanes read as 1, which no formula treats as special."""
         b, lanes, parts = self.b, self.lanes, self.parts
         if self.step == 0:
             return [b.splat(b.read(self.part, b.at(pointer, k, self.part_bytes)), lanes) for k in range(parts)]
-        period = parts * max(self.step, 1)
+        period = self._period
         ones = b.splat(self.part(1), lanes * period)
-        if self.step == SCATTERED and mask is not None:
+        if self.step == Stride.SCATTERED and mask is not None:
             args = [self._addresses(pointer, stride), I32(1), self._spread(mask), ones]
             block = b.intrinsic("masked.gather", ones.type, args, [ones.type, args[0].type])
-        elif self.step == SCATTERED:
+        elif self.step == Stride.SCATTERED:
             block = self._gather(pointer, stride)
         elif mask is not None:
             args = [pointer, I32(1), self._spread(mask), ones]
@@ -85,6 +89,6 @@ class Access(NamedTuple):
 
     def _spread(self, mask: Value) -> Value:
         """From one flag per lane to one per part in memory. The gaps of a step of 2 are off."""
-        period = self.parts * max(self.step, 1)
+        period = self._period
         flags = (i // period if i % period < self.parts else self.lanes for i in range(self.lanes * period))
         return self.b.shuffle(mask, mask.type(None), flags)

@@ -2,37 +2,26 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
-from operator import attrgetter
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from csrc_py.backends.cpu import nest
-from csrc_py.backends.cpu.access import SCATTERED
-from csrc_py.backends.cpu.pointwise_kernel import Source, Target, pointwise_kernel
+from csrc_py.backends.cpu.pointwise_kernel import pointwise_kernel
 from csrc_py.ir.storage import computed_as
 from csrc_py.planning import layout, memory
-from csrc_py.planning.call import CPU, Call, Output, Plan
+from csrc_py.planning.backend import Alarm, Plan
+from csrc_py.planning.call import CPU, Call, Output
+from csrc_py.planning.kernel import ADDRESS, NUMBER_SLOTS, KernelPlan, KernelSpec, Source, Stride, Target
 from csrc_py.planning.layout import Dim
 
 GRAIN, HEAVY_GRAIN = 16384, 4096  # the fewest elements worth a thread, for a short formula and a long one
 ALIGNMENT = 64  # threads cut a row at multiples of this, so that they share no cache line
 SHORT_ROW = 4  # rows of at most this length would leave most lanes of a vector idle
 LONG_ROW = 192  # rows of at least this length fill several vectors at a time
-LONG_SUM = 64  # sums of at least this many terms accumulate in float64
-
-# The kernel's argument slots for an operand: how to get each from it, and its `struct` code.
-_Slots = list[tuple[Callable[[Any], Any], str]]
-_ADDRESS: _Slots = [(Tensor.data_ptr, "q")]
-_NUMBERS: dict[torch.dtype, _Slots] = {
-    torch.bool: [(int, "q")],
-    torch.int64: [(int, "q")],
-    torch.float64: [(float, "d")],
-    torch.complex128: [(attrgetter("real"), "d"), (attrgetter("imag"), "d")],
-}
+LONG_SUM = 17  # sums of at least this many terms accumulate in float64
 
 
 class _Sum:
@@ -66,7 +55,9 @@ def _arrange(dims: list[Dim]) -> tuple[list[Dim], nest.Blocking]:
     return dims, []
 
 
-class PointwisePlan(Plan):
+class CpuPlan(KernelPlan):
+    alarms = True
+
     def __init__(self, call: Call, threads: int) -> None:
         super().__init__(call)
         reads = [(index, call.operands[index]) for index in call.graph.reads]
@@ -80,25 +71,35 @@ class PointwisePlan(Plan):
 
         steps = iter(dims[0].strides)
         sources = tuple(
-            Source(index, None if o.device is None else _step(next(steps), 2), o.conj, o.neg) for index, o in reads
+            Source(index, None if o.device is None else _stride(next(steps), 2), o.conj, o.neg) for index, o in reads
         )
-        targets = tuple(Target(_step(next(steps), 1), o.dtype.to_real() if o.summed else None) for o in written)
+        targets = tuple(Target(_stride(next(steps), 1), o.dtype.to_real() if o.summed else None) for o in written)
         long_rows = dims[0].size >= LONG_ROW and max(dims[0].strides) <= 2 and not blocks
-        self.kernel = pointwise_kernel(call.graph, sources, targets, long_rows)
+        self.kernel = pointwise_kernel(KernelSpec(call.graph, sources, targets), long_rows)
 
         box = nest.whole(dims, [*(o.dtype.itemsize for o in tensors), *(o.dtype.itemsize for o in written)])
         grain = HEAVY_GRAIN if self.kernel.heavy else GRAIN
         parts = self._share(box, len(tensors), max(1, min(threads, call.numel // grain)))
         self.table = nest.table(parts, blocks)
-        self.address = self.table.buffer_info()[0]
-        self.launch = self.kernel.launcher(len(parts))
-        slots = [(index, *slot) for index, o in reads for slot in (_ADDRESS if o.device else _NUMBERS[o.dtype])]
-        self.reads = [(index, read) for index, read, _ in slots]
-        self.pack = struct.Struct(f"qq{''.join(code for *_, code in slots)}{'q' * len(written)}").pack
-        self.allocators = [
+        self.run = self.kernel.launcher(len(parts))
+        allocators = [
             self.sums[i].allocate if o.summed else memory.allocator(call.name, o.shape, o.strides, o.dtype, CPU)
             for i, o in enumerate(call.outputs)
         ]
+        slots = {index: ADDRESS if o.device else NUMBER_SLOTS[o.dtype] for index, o in reads}
+        self.bind(slots, allocators, {index: total.finish for index, total in self.sums.items()}, self._launcher)
+
+    def _launcher(self, codes: str) -> Callable[..., object]:
+        pack, table, run = struct.Struct(f"qq{codes}").pack, self.table.buffer_info()[0], self.run
+        message = self.kernel.alarm and f"{self.call.name}: {self.kernel.alarm}"
+
+        def watching(*arguments: object) -> None:
+            flag = ctypes.c_int64()
+            run(pack(table, ctypes.addressof(flag), *arguments))
+            if flag:
+                raise Alarm(message)
+
+        return watching if message else lambda *arguments: run(pack(table, 0, *arguments))
 
     def _share(self, box: nest.Box, first_result: int, parts: int) -> list[nest.Box]:
         """Cut the box among threads, avoiding a cut that would need large private copies of a sum."""
@@ -121,25 +122,10 @@ class PointwisePlan(Plan):
             for copy, (offsets, dims) in enumerate(boxes)
         ]
 
-    def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
-        arguments, results = [], []
-        for index, read in self.reads:
-            arguments.append(read(operands[index]))
-        for allocate in self.allocators:
-            results.append(result := allocate() if out is None else out)
-            arguments.append(result.data_ptr())
-        if self.kernel.divides:
-            zero = ctypes.c_int64()
-            self.launch(self.pack(self.address, ctypes.addressof(zero), *arguments))
-            if zero:
-                raise RuntimeError(f"{self.call.name}: ZeroDivisionError: an integer divisor is 0")
-        else:
-            self.launch(self.pack(self.address, 0, *arguments))
-        if self.sums:
-            for index, total in self.sums.items():
-                results[index] = total.finish(results[index])
-        return results
+
+def _stride(stride: int, largest: int) -> Stride:
+    return Stride(stride) if stride <= largest else Stride.SCATTERED
 
 
-def _step(stride: int, largest: int) -> int:
-    return stride if stride <= largest else SCATTERED
+def plan_pointwise(call: Call, threads: int) -> Plan:
+    return CpuPlan(call, threads)

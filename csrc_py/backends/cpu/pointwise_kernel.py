@@ -1,11 +1,10 @@
 """The pointwise kernel: one pass that loads each operand, runs the graph, and stores or sums each result.
 
-Its arguments are 8-byte slots: the table of boxes, the address of the zero-divisor flag, each operand
+Its arguments are 8-byte slots: the table of boxes, the address of the alarm flag, each operand
 that it reads (an address, or the parts of a number), and the address of each result.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import torch
 from llvmlite import ir
@@ -15,32 +14,17 @@ from csrc_py.backends.cpu.access import Access
 from csrc_py.backends.cpu.arithmetic import Arithmetic
 from csrc_py.backends.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
 from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
-from csrc_py.ir.expr import ELEMENT, UNIFORM, Expr, fma, walk
+from csrc_py.ir.expr import ELEMENT, UNIFORM, fma, walk
 from csrc_py.ir.primitives import ALARM
 from csrc_py.ir.storage import stored_as
-from csrc_py.planning.call import kernel_graph
-from csrc_py.planning.graph import Graph
-
-
-class Source(NamedTuple):
-    operand: int
-    step: int | None  # see `Access`; None for a number
-    conj: bool
-    neg: bool
-
-
-class Target(NamedTuple):
-    step: int
-    total: torch.dtype | None  # the real dtype in which the result is summed, if it is
+from csrc_py.planning.kernel import KernelSpec, Stride
 
 
 class PointwiseKernel(Kernel):
-    def __init__(self, graph: Graph, sources: tuple[Source, ...], targets: tuple[Target, ...], long_rows: bool) -> None:
-        bits = {source.operand: (source.conj, source.neg) for source in sources}
-        results = kernel_graph(graph, bits, [target.total is not None for target in targets], {})
-        emitter = _Emitter(graph, sources, targets, results, long_rows)
+    def __init__(self, spec: KernelSpec, long_rows: bool) -> None:
+        emitter = _Emitter(spec, long_rows)
         self.heavy = emitter.heavy
-        self.divides = any(expr.op is ALARM for expr in emitter.nodes)
+        self.alarm: str | None = next((expr.attr for expr in emitter.nodes if expr.op is ALARM), None)
         super().__init__(emitter.module())
 
 
@@ -48,14 +32,8 @@ pointwise_kernel = lru_cache(maxsize=1024)(PointwiseKernel)
 
 
 class _Emitter:
-    def __init__(
-        self,
-        graph: Graph,
-        sources: tuple[Source, ...],
-        targets: tuple[Target, ...],
-        results: list[tuple[Expr, ...]],
-        long_rows: bool,
-    ) -> None:
+    def __init__(self, spec: KernelSpec, long_rows: bool) -> None:
+        (graph, sources, targets), results = spec, spec.lowered({})
         self.b, self.targets, self.results = Builder(), targets, results
         self.roots = [part for parts in results for part in parts]
         self.nodes = walk(self.roots)
@@ -85,10 +63,10 @@ class _Emitter:
         self.slots += range(slot, slot + len(targets))
         self.stores = [
             self._access(total or parts[0].dtype, len(parts), step)
-            for (step, total), parts in zip(targets, results, strict=True)
+            for (step, total, _), parts in zip(targets, results, strict=True)
         ]
 
-    def _access(self, dtype: torch.dtype, parts: int, step: int) -> Access:
+    def _access(self, dtype: torch.dtype, parts: int, step: Stride) -> Access:
         return Access(self.b, self.lanes, scalar_type(dtype), dtype.itemsize, parts, step)
 
     def _bind(self, key: tuple[int, int], value: Value) -> None:

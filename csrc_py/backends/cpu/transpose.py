@@ -4,15 +4,20 @@ Kernels depend on the element's size in bytes alone. The blocking follows HPTT (
 """
 
 import struct
-from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import gcd, prod
 
 from llvmlite import ir
+from torch import Tensor
 
 from csrc_py.backends.cpu import nest
 from csrc_py.backends.cpu.builder import I64, Builder, Value
 from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
+from csrc_py.backends.cpu.pointwise import plan_pointwise
+from csrc_py.planning import memory
+from csrc_py.planning.backend import Copier
+from csrc_py.planning.call import Operand
+from csrc_py.planning.copies import copy_loops, result_allocator, streamed_copy
 from csrc_py.planning.layout import Dim
 
 GRAIN = 1 << 16  # the fewest bytes worth a thread
@@ -91,7 +96,7 @@ class Copy:
         self.launch(_ARGUMENTS.pack(self.table.buffer_info()[0], source, result))
 
 
-def plan_copy(dims: list[Dim], itemsize: int, threads: int) -> Callable[[int, int], None] | None:
+def _tiled(dims: list[Dim], itemsize: int, threads: int) -> Copy | None:
     """A copy between two addresses, for loops in the result's order with (source, result) strides.
 
     None where the source's rows are the result's, and long: the pointwise kernel streams those.
@@ -105,3 +110,20 @@ def plan_copy(dims: list[Dim], itemsize: int, threads: int) -> Callable[[int, in
     if not 0 < loops[across].strides[0] < loops[0].strides[0]:
         return None
     return Copy(nest.Box((0, 0), (loops[0], loops.pop(across), *loops[1:])), itemsize, threads)
+
+
+def plan_copy(source: Operand, threads: int) -> Copier | None:
+    itemsize, lazy, dims = source.dtype.itemsize, source.conj or source.neg, copy_loops(source)
+    tiled = None if lazy else _tiled(dims, itemsize, threads)
+    if tiled is None:
+        if not lazy and dims[0].strides[0] == 1 and prod(source.shape) * itemsize < memory.LARGE:
+            return None  # torch moves rows as quickly, and only large results gain from huge pages
+        return streamed_copy(source, partial(plan_pointwise, threads=threads))
+    allocate = result_allocator(source)
+
+    def copy(x: Tensor) -> Tensor:
+        result = allocate()
+        tiled(x.data_ptr(), result.data_ptr())
+        return result
+
+    return copy

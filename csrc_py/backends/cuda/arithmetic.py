@@ -75,17 +75,25 @@ def spread(name: str) -> str:
     return f"tl.broadcast_to({name}, (Y, X))"
 
 
-class Arithmetic:
-    """Writes a lowered graph. Uniform values are scalars, and all others are (Y, X) tiles."""
+def anywhere(mask: str) -> str:
+    return f"tl.max(tl.max({mask}.to(tl.int32), 1), 0) > 0"
 
-    def __init__(self, names: dict[Expr, str]) -> None:
-        self.names, self.count = names, 0
+
+class Arithmetic:
+    """Writes a lowered graph. Uniform values are scalars, and all others are (Y, X) tiles.
+
+    Without `special`, it leaves out the special arms, and lists the `conditions` under which they were needed.
+    """
+
+    def __init__(self, names: dict[Expr, str], special: bool) -> None:
+        self.names, self.special, self.count = names, special, 0
+        self.conditions: list[str] = []
 
     def emit(self, roots: Iterable[Expr]) -> list[str]:
         lines = []
         for expr in walk(roots, self.names, lazy=True):
             self.count += 1
-            name = self.names[expr] = f"v{self.count}"
+            name = self.names[expr] = f"{'uv'[self.special]}{self.count}"
             lines += self._branch(expr, name) if expr.op is BRANCH else [f"{name} = {self._primitive(expr)}"]
         return lines
 
@@ -103,11 +111,14 @@ class Arithmetic:
         mask, outside = self.names[condition], self.names
         widen = str if fork.uniform else spread
         lines = [f"{name}_{k} = {widen(outside[expr])}" for k, expr in enumerate(usual)]
+        if not self.special:
+            self.conditions.append(mask)
+            return lines
         self.names = dict(outside)
         inside = self.emit(special)
         inside += [f"{name}_{k} = tl.where({mask}, {self.names[expr]}, {name}_{k})" for k, expr in enumerate(special)]
         self.names = outside
-        test = mask if condition.uniform else f"tl.max(tl.max({mask}.to(tl.int32), 1), 0) > 0"
+        test = mask if condition.uniform else anywhere(mask)
         return [*lines, f"if {test}:", *indent(inside)]
 
 

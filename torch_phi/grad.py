@@ -10,7 +10,7 @@ from csrc_py.ops.table import SINGLE
 from torch_phi._api.arguments import integer, permutation, tensor
 from torch_phi._api.pointwise import imag_to_complex, real_to_complex
 from torch_phi._autograd.movement import diagonal, inverse, permuted_copy
-from torch_phi._autograd.pointwise import evaluate
+from torch_phi._autograd.evaluation import evaluate
 
 __all__ = ["abs_double_grad", "abs_grad", "angle_grad", "diag_grad", "imag_grad", "real_grad", "transpose_grad"]
 

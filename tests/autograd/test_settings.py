@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
 from csrc_py.ops.table import RECORDS
-from torch_phi._autograd.pointwise import autocasts
+from torch_phi._autograd.evaluation import autocasts
 
 
 class Tagged(torch.Tensor):

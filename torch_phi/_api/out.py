@@ -13,7 +13,7 @@ from csrc_py.planning import memory
 from csrc_py.plans import plan
 from torch_phi._api.arguments import tensor
 from torch_phi._autograd.paths import plain
-from torch_phi._autograd.pointwise import evaluate, prepared
+from torch_phi._autograd.evaluation import evaluate, prepared
 
 
 def check_out(name: str, operands: Sequence[Any], out: Any) -> None:

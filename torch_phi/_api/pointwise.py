@@ -7,7 +7,7 @@ from torch import Tensor
 from csrc_py.ops.table import SINGLE
 from torch_phi._api.arguments import Number, is_tensor_like, operand, tensor
 from torch_phi._api.out import write_pointwise
-from torch_phi._autograd.pointwise import evaluate
+from torch_phi._autograd.evaluation import evaluate
 
 
 def _apply(name: str, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:

@@ -30,7 +30,7 @@ from torch_phi._autograd.movement import (
     permuted_copy,
 )
 from torch_phi._autograd.paths import foreign
-from torch_phi._autograd.pointwise import Registered, registered, symbolic_call, with_torch_calls
+from torch_phi._autograd.evaluation import Registered, registered, symbolic_call, with_torch_calls
 
 _library = torch.library.Library("torch_phi", "DEF")
 

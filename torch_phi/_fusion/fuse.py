@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from csrc_py.planning.layout import broadcast
 from torch_phi import _private
-from torch_phi._autograd.pointwise import run
+from torch_phi._autograd.evaluation import run
 from torch_phi._fusion import tape as _tape
 from torch_phi._fusion.enable import Reroute
 from torch_phi._fusion.traced import Traced

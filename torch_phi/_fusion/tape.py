@@ -8,7 +8,7 @@ from torch import Tensor
 from csrc_py.ops.table import RECORDS
 from torch_phi import _private
 from torch_phi._api import arguments as _arguments
-from torch_phi._autograd.pointwise import autocasts
+from torch_phi._autograd.evaluation import autocasts
 
 Step = tuple[Any, ...]  # an op's name, then its arguments: n >= 0 is input n, and ~n is the result of step n
 

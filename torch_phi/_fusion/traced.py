@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from csrc_py.ir.program import read
 from torch_phi._api.arguments import is_tensor_like
-from torch_phi._autograd.pointwise import run
+from torch_phi._autograd.evaluation import run
 from torch_phi._fusion import routes as _routes
 from torch_phi._fusion.routes import Function, reflected
 from torch_phi._fusion.tape import Symbol, refuse

@@ -87,6 +87,25 @@ def test_dataloader_workers(method):
     assert_close(torch.cat(list(loader)), torch.tensor([torch.pi / 4] * 2).half().float())
 
 
+def test_a_forked_child_runs_after_the_parent_has_started_threads():
+    run("""
+        import multiprocessing, torch, torch_phi as phi
+        torch.set_num_threads(2)
+
+        def work(size=10000):
+            with phi.enable():
+                assert (torch.ones(size, dtype=torch.cfloat).abs() ** 0.3).sum() == size
+                assert phi.pow(torch.ones(size) + 0j, 1.5).real.sum() == size
+
+        work()
+        for size in (10000, 200000):  # at the second, torch's own ops use threads too
+            child = multiprocessing.get_context("fork").Process(target=work, args=(size,), daemon=True)
+            child.start(), child.join(60)
+            assert child.exitcode == 0
+        work()
+    """)
+
+
 def test_ever_changing_shapes_do_not_grow_memory():
     z = torch.randn(400, 400, dtype=torch.complex64)
 

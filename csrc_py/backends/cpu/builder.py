@@ -23,6 +23,8 @@ def vector(element: Value, values: Iterable[Any]) -> Value:
 
 
 def _mangled(kind: Value) -> str:
+    if kind is POINTER:
+        return "p0"
     return f"v{kind.count}{_mangled(kind.element)}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
 
 

@@ -1,16 +1,16 @@
-"""Compile an LLVM module for this CPU, and run its kernel on torch's threads."""
+"""Compile an LLVM module for this CPU."""
 
-import ctypes
+import hashlib
 import os
 import threading
-from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
-from typing import Any
+from functools import cache
 
 import torch
 from llvmlite import binding as llvm
 from llvmlite import ir
+
+# llvmlite 0.44, which numba 0.61 pins, has LLVM 15: pointers are typed by default, and passes have the old interface.
+_LLVM_15 = llvm.llvm_version_info[0] < 16
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -28,39 +28,44 @@ _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a compilation
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+_machine = llvm.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, opt=2, jit=True)
+# One engine holds the machine code of all kernels, and nothing else of them: each module dies with its context.
+_engine = llvm.create_mcjit_compiler(
+    llvm.parse_assembly(""), llvm.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, jit=True)
+)
+_addresses: dict[str, int] = {}
+
+
+def _context() -> llvm.ContextRef:
+    return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True)) if _LLVM_15 else llvm.create_context()
 
 
 @cache
-def _parallel_for() -> Any:
-    """`torch_parallel_for` of libtorch's stable C interface."""
-    folder = Path(torch.__file__).parent / "lib"
-    path = next(path for path in folder.glob("*torch_cpu.*") if path.suffix in (".so", ".dylib", ".dll"))
-    int64 = ctypes.c_int64
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, int64, int64, int64, _KERNEL, ctypes.c_char_p)
-    return prototype(("torch_parallel_for", ctypes.CDLL(str(path))))
+def _passes() -> llvm.ModulePassManager:
+    """Made once, since llvmlite never frees one."""
+    passes = llvm.ModulePassManager() if _LLVM_15 else llvm.create_new_module_pass_manager()
+    old = "sroa instruction_combining aggressive_dead_code_elimination cfg_simplification"
+    for name in (old if _LLVM_15 else "sroa instruction_combine aggressive_dce simplify_cfg").split():
+        getattr(passes, f"add_{name}_pass")()
+    return passes
 
 
-class Kernel:
-    """Machine code for the module's function `kernel(first part, last part + 1, arguments)`."""
+def _optimise(module: llvm.ModuleRef) -> None:
+    builder = [] if _LLVM_15 else [llvm.create_pass_builder(_machine, llvm.create_pipeline_tuning_options())]
+    _passes().run(module, *builder)
 
-    def __init__(self, module: ir.Module) -> None:
-        with _lock:
-            machine = llvm.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, opt=2, jit=True)
-            parsed = llvm.parse_assembly(str(module))
-            parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_aggressive_dce_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            self.engine = llvm.create_mcjit_compiler(parsed, machine)
-            self.engine.finalize_object()
-            self.function = _KERNEL(self.engine.get_function_address("kernel"))
 
-    def launcher(self, parts: int) -> Callable[[bytes], object]:
-        """A function that runs all parts on a block of arguments. It is valid while the kernel lives."""
-        if parts == 1:
-            return partial(self.function, 0, 1)
-        return partial(_parallel_for(), 0, parts, 1, self.function)
+def compile_kernel(module: ir.Module) -> int:
+    """The address of the module's function `kernel`, which stays valid. Equal modules share their code."""
+    text = str(module)
+    name = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    with _lock:
+        if name not in _addresses:
+            with _context() as context, llvm.parse_assembly(text, context) as parsed:
+                parsed.triple, parsed.data_layout = _machine.triple, str(_machine.target_data)
+                parsed.get_function("kernel").name = name
+                _optimise(parsed)
+                _engine.add_object_file(llvm.ObjectFileRef.from_data(_machine.emit_object(parsed)))
+            _engine.finalize_object()
+            _addresses[name] = _engine.get_function_address(name)
+        return _addresses[name]

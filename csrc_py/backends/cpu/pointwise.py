@@ -10,6 +10,7 @@ from torch import Tensor
 
 from csrc_py.backends.cpu import nest
 from csrc_py.backends.cpu.pointwise_kernel import pointwise_kernel
+from csrc_py.backends.cpu.threads import launcher
 from csrc_py.ir.storage import computed_as
 from csrc_py.planning import layout, memory
 from csrc_py.planning.backend import Alarm, Plan
@@ -81,7 +82,7 @@ class CpuPlan(KernelPlan):
         grain = HEAVY_GRAIN if self.kernel.heavy else GRAIN
         parts = self._share(box, len(tensors), max(1, min(threads, call.numel // grain)))
         self.table = nest.table(parts, blocks)
-        self.run = self.kernel.launcher(len(parts))
+        self.run = launcher(self.kernel.address, len(parts))
         allocators = [
             self.sums[i].allocate if o.summed else memory.allocator(call.name, o.shape, o.strides, o.dtype, CPU)
             for i, o in enumerate(call.outputs)

@@ -13,19 +13,19 @@ from csrc_py.backends.cpu import nest
 from csrc_py.backends.cpu.access import Access
 from csrc_py.backends.cpu.arithmetic import Arithmetic
 from csrc_py.backends.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
-from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
+from csrc_py.backends.cpu.jit import VECTOR_BYTES, compile_kernel
 from csrc_py.ir.expr import ELEMENT, UNIFORM, fma, walk
 from csrc_py.ir.primitives import ALARM
 from csrc_py.ir.storage import stored_as
 from csrc_py.planning.kernel import KernelSpec, Stride
 
 
-class PointwiseKernel(Kernel):
+class PointwiseKernel:
     def __init__(self, spec: KernelSpec, long_rows: bool) -> None:
         emitter = _Emitter(spec, long_rows)
         self.heavy = emitter.heavy
         self.alarm: str | None = next((expr.attr for expr in emitter.nodes if expr.op is ALARM), None)
-        super().__init__(emitter.module())
+        self.address = compile_kernel(emitter.module())
 
 
 pointwise_kernel = lru_cache(maxsize=1024)(PointwiseKernel)

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from csrc_py.backends.cpu import nest
 from csrc_py.backends.cpu.builder import I64, Builder, Value
-from csrc_py.backends.cpu.jit import VECTOR_BYTES, Kernel
+from csrc_py.backends.cpu.jit import VECTOR_BYTES, compile_kernel
 from csrc_py.backends.cpu.pointwise import plan_pointwise
+from csrc_py.backends.cpu.threads import launcher
 from csrc_py.planning import memory
 from csrc_py.planning.backend import Copier
 from csrc_py.planning.call import Operand
@@ -34,7 +35,7 @@ def _concatenate(b: Builder, rows: list[Value]) -> Value:
 
 
 @lru_cache(maxsize=256)
-def _kernel(itemsize: int, width: int, height: int) -> Kernel:
+def _kernel(itemsize: int, width: int, height: int) -> int:
     """Tiles of `width` elements along the result's rows by `height` along the source's.
 
     An oblong tile spans its short side, which has no gaps. The last tile of a row overlaps the one before.
@@ -68,7 +69,7 @@ def _kernel(itemsize: int, width: int, height: int) -> Kernel:
                     lines = [b.shuffle(lines[k], lines[k + half], zipped) for k in range(half) for zipped in zips]
             for k, line in enumerate(lines):
                 b.write(line, b.at(target, k, down[1]))
-    return Kernel(b.module)
+    return compile_kernel(b.module)
 
 
 def _tile(itemsize: int, first: Dim, second: Dim) -> tuple[int, int]:
@@ -86,11 +87,10 @@ def _tile(itemsize: int, first: Dim, second: Dim) -> tuple[int, int]:
 class Copy:
     def __init__(self, box: nest.Box, itemsize: int, threads: int) -> None:
         sides = _tile(itemsize, *box.dims[:2])
-        self.kernel = _kernel(itemsize, *sides)
         parts = max(1, min(threads, itemsize * prod(dim.size for dim in box.dims) // GRAIN))
         shares = nest.share(box, parts, sides)[1]
         self.table = nest.table(shares, nest.CROSSWISE if sides[0] == sides[1] else [])
-        self.launch = self.kernel.launcher(len(shares))
+        self.launch = launcher(_kernel(itemsize, *sides), len(shares))
 
     def __call__(self, source: int, result: int) -> None:
         self.launch(_ARGUMENTS.pack(self.table.buffer_info()[0], source, result))

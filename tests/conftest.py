@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from csrc_py import plans
 from csrc_py.backends import torch_calls
+from torch_phi._autograd import evaluation
 
 INTERPRETED = not torch.cuda.is_available() and find_spec("triton") is not None
 BACK_ENDS = ["cpu", "torch_calls", *["cuda"] * torch.cuda.is_available()]
@@ -24,6 +25,7 @@ settings.load_profile("seeded")
 def _forget_plans():
     plans._plan.cache_clear()
     plans._copier.cache_clear()
+    evaluation._bound_calls.cache_clear()
 
 
 @pytest.fixture(params=BACK_ENDS + [pytest.param("triton", marks=pytest.mark.triton)] * INTERPRETED)

@@ -46,6 +46,14 @@ def test_each_probe_sees_its_setting(probe, wrapper):
     assert not probe()
 
 
+def test_a_tensor_guard_sees_all_that_a_plan_depends_on():
+    z = torch.ones(2, 2, dtype=torch.complex64)
+    alike = _private.tensor_guard([z])
+    others = [z.T, z[:1], z.conj(), z._neg_view(), z.cdouble(), z.to("meta"), z.to_sparse(), z.clone().requires_grad_()]
+    assert alike(z.clone())
+    assert not any(map(alike, [*others, torch._efficientzerotensor(2, 2, dtype=z.dtype), TwoTensor(z, z), 1.0]))
+
+
 def test_torch_function_modes_can_be_suspended():
     with torch.device("meta"), _private.without_torch_function():
         assert torch.ones(1).is_cpu

@@ -23,12 +23,19 @@ torch_function_modes = torch._C._is_torch_function_mode_enabled
 
 def intercepted() -> bool:
     """Whether something must see each op: torch.func, a dispatch mode, the JIT tracer or forward mode."""
-    return bool(
+    return (
         _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
+        or _len_torch_dispatch_stack() > 0
         or forward_ad._current_level >= 0
         or _is_tracing()
     )
+
+
+def tensor_guard(tensors: list[Tensor]) -> Callable[..., bool]:
+    """A test, in C++, of whether other tensors have the classes, dtypes, devices, layouts and flags of these."""
+    sizes, strides = [list(x.shape) for x in tensors], [list(x.stride()) for x in tensors]
+    guards: Any = torch._C._dynamo.guards
+    return guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
 def profiled(name: str) -> AbstractContextManager[object]:

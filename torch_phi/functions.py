@@ -17,8 +17,8 @@ import torch_phi._api.pointwise as pointwise
 from csrc_py.ir.program import Marks, Vjp
 from csrc_py.ops.table import SINGLE
 from torch_phi._api.arguments import operand
-from torch_phi._autograd.movement import inverse
 from torch_phi._autograd.evaluation import run
+from torch_phi._autograd.movement import inverse
 from torch_phi._private import constant_when_compiled, graph_call
 from torch_phi.grad import diag_grad, imag_grad, real_grad, transpose_grad
 

@@ -9,8 +9,8 @@ from csrc_py.ir.program import Vjp
 from csrc_py.ops.table import SINGLE
 from torch_phi._api.arguments import integer, permutation, tensor
 from torch_phi._api.pointwise import imag_to_complex, real_to_complex
-from torch_phi._autograd.movement import diagonal, inverse, permuted_copy
 from torch_phi._autograd.evaluation import evaluate
+from torch_phi._autograd.movement import diagonal, inverse, permuted_copy
 
 __all__ = ["abs_double_grad", "abs_grad", "angle_grad", "diag_grad", "imag_grad", "real_grad", "transpose_grad"]
 

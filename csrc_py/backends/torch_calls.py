@@ -148,10 +148,10 @@ def portable(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 class TorchPlan(Plan):
-    def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
+    def run(self, operands: Sequence[Any], out: Tensor | None = None) -> tuple[Tensor, ...]:
         call = self.call
         if call.numel == 0 or call.device.type == "meta":
-            return [(call.allocate(output) if out is None else out).zero_() for output in call.outputs]
+            return tuple((call.allocate(output) if out is None else out).zero_() for output in call.outputs)
         operands = [x.item() if isinstance(x, Tensor) and x.is_cpu and call.device != CPU else x for x in operands]
         taken, results = [x for x in operands if isinstance(x, Tensor)], []
         for output, value in zip(call.outputs, _evaluate(call, operands, True), strict=True):
@@ -159,7 +159,7 @@ class TorchPlan(Plan):
             if out is not None or not fresh or value.stride() != output.strides:
                 value = (call.allocate(output) if out is None else out).copy_(value)
             results.append(value)
-        return results
+        return tuple(results)
 
 
 def plan_pointwise(call: Call, threads: int) -> Plan:

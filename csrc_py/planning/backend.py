@@ -1,6 +1,5 @@
 """What a back end supplies."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -15,21 +14,21 @@ class Alarm(RuntimeError):
     """A kernel met a value that its formula watches for."""
 
 
-class Plan(ABC):
+class Run(Protocol):
+    def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Compute the results. `out` takes the place of the only one, and has the planned strides."""
+
+
+class Plan:
     """A back end's way to make one call, for any operands that look like the call's."""
 
+    run: Run
     alarms = False  # whether it raises `Alarm`
 
     def __init__(self, call: Call) -> None:
         self.call, self.graph = call, call.graph
-        forms = {(o.shape, o.device) for o in call.operands if o.device} | {
-            (o.shape, call.device) for o in call.outputs
-        }
-        self.same_shapes = len(forms) == 1  # nothing is broadcast or summed
-
-    @abstractmethod
-    def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
-        """Compute the results. `out` takes the place of the only one, and has the planned strides."""
+        forms = {(o.shape, o.device) for o in call.operands if o.device}
+        self.same_shapes = len(forms) == 1 and not any(o.summed for o in call.outputs)  # nothing is broadcast
 
 
 class Backend(Protocol):

@@ -29,4 +29,4 @@ def streamed_copy(source: Operand, plan: Callable[[Call], Plan]) -> Copier:
     words = source if source.conj or source.neg else source._replace(dtype=_BY_SIZE[source.dtype.itemsize])
     stream = plan(Call(SINGLE["clone"], [words], None, torch.float32, layout.dense(source.shape)))
     allocate = result_allocator(source)
-    return lambda x: stream([x], allocate())[0]
+    return lambda x: stream.run([x], allocate())[0]

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch import Tensor
 from csrc_py.ir.expr import Body, Expr, Op, join, node
 from csrc_py.ir.lowering import lower
 from csrc_py.ir.storage import decode, encode, stored_as
-from csrc_py.planning.backend import Plan
+from csrc_py.planning.backend import Run
 from csrc_py.planning.graph import Graph
 
 
@@ -76,29 +77,45 @@ NUMBER_SLOTS: dict[torch.dtype, Slots] = {
 }
 
 
-class KernelPlan(Plan):
-    """Allocates the results, launches a kernel on the operands' slots and the results' addresses, and finishes sums."""
+@lru_cache(maxsize=256)
+def _caller(readers: tuple[tuple[int, bool], ...], results: int, finished: tuple[int, ...]) -> Callable[..., Any]:
+    """Straight-line code for a call, which takes half the time of loops. A reader is (operand, whether an address)."""
+    inputs, outputs = [f"a{k}" for k in range(len(readers))], [f"r{k}" for k in range(results)]
+    lines = [
+        f"{name} = operands[{index}].data_ptr() or unallocated()"
+        if address
+        else f"{name} = read_{name}(operands[{index}])"
+        for name, (index, address) in zip(inputs, readers, strict=True)
+    ]
+    lines += [f"{name} = allocate_{name}() if out is None else out" for name in outputs]
+    lines += [f"launch({', '.join(inputs + [f'{name}.data_ptr()' for name in outputs])})"]
+    lines += [f"return ({''.join(f'finish_r{k}(r{k}), ' if k in finished else f'r{k}, ' for k in range(results))})"]
+    given = [f"read_{name}" for name in inputs] + [f"allocate_{name}" for name in outputs]
+    given += [f"finish_r{k}" for k in finished]
+    header = f"def bind(launch, unallocated, {', '.join(given)}):\n def run(operands, out=None):"
+    namespace: dict[str, Any] = {}
+    exec("\n  ".join([header, *lines]) + "\n return run", namespace)
+    return namespace["bind"]
 
-    def bind(
-        self,
-        slots: Mapping[int, Slots],
-        allocators: Sequence[Callable[[], Tensor]],
-        finishers: Mapping[int, Callable[[Tensor], Tensor]],
-        launcher: Callable[[str], Callable[..., object]],
-    ) -> None:
-        """`launcher` gets the `struct` codes of the arguments that its function will be called with."""
-        self.readers = [(index, read) for index, own in slots.items() for read, _ in own]
-        self.allocators, self.finishers = allocators, list(finishers.items())
-        self.launch = launcher("".join(code for own in slots.values() for _, code in own) + "q" * len(allocators))
 
-    def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
-        arguments, results = [], []
-        for index, read in self.readers:
-            arguments.append(read(operands[index]))
-        for allocate in self.allocators:
-            results.append(result := allocate() if out is None else out)
-            arguments.append(result.data_ptr())
-        self.launch(*arguments)
-        for index, finish in self.finishers:
-            results[index] = finish(results[index])
-        return results
+def bound_launch(
+    name: str,
+    slots: Mapping[int, Slots],
+    allocators: Sequence[Callable[[], Tensor]],
+    finishers: Mapping[int, Callable[[Tensor], Tensor]],
+    launcher: Callable[[str], Callable[..., object]],
+) -> Run:
+    """Allocate the results, launch a kernel on the operands' slots and the results' addresses, and finish its sums.
+
+    `launcher` gets the `struct` codes of the arguments that its function will be called with.
+    """
+
+    def unallocated() -> NoReturn:
+        raise RuntimeError(f"{name}: a tensor has elements but its storage is not allocated")
+
+    flat = [(index, read, code) for index, own in slots.items() for read, code in own]
+    launch = launcher("".join(code for *_, code in flat) + "q" * len(allocators))
+    bind = _caller(
+        tuple((index, read is Tensor.data_ptr) for index, read, _ in flat), len(allocators), tuple(finishers)
+    )
+    return bind(launch, unallocated, *(read for _, read, _ in flat), *allocators, *finishers.values())

@@ -21,9 +21,9 @@ class Saving(NamedTuple):
 
 
 @lru_cache(maxsize=2048)
-def saving(graph: Graph, needs: Marks, boxed: bool) -> Saving:
-    """`needs` is `ctx.needs_input_grad`, so it starts with the plan. Numbers are `boxed` if they come as tensors."""
-    program, wanted = graph.program, needs[1:]
+def saving(graph: Graph, wanted: Marks, boxed: bool) -> Saving:
+    """Numbers are `boxed` if they come as tensors."""
+    program = graph.program
     reads = graph.gradient(wanted).reads if any(wanted) else []
     numbers = [index for index, value in enumerate(graph.inputs) if value.kind is Kind.NUMBER]
     saved = [index for index in range(program.arity) if (boxed if index in numbers else index in reads)]
@@ -38,15 +38,12 @@ def saving(graph: Graph, needs: Marks, boxed: bool) -> Saving:
 
 
 @lru_cache(maxsize=1024)
-def unkept(program: Program, operands: tuple[tuple[torch.dtype, bool], ...]) -> tuple[int, ...]:
-    """The operands that our backward reads and torch's does not, so that users are free to overwrite them.
-
-    Each operand is given as its dtype and whether it needs a gradient.
-    """
-    record, wanted = None if program.derivations else sole_op(program), tuple(flag for _, flag in operands)
+def unkept(program: Program, dtypes: tuple[torch.dtype, ...], wanted: Marks) -> tuple[int, ...]:
+    """The operands that our backward reads and torch's does not, so that users are free to overwrite them."""
+    record = None if program.derivations else sole_op(program)
     if record is None or record.keeps is Keeps.INPUTS or not any(wanted):
         return ()
-    graph = trace(program, tuple((dtype, Kind.TENSOR) for dtype, _ in operands), Setting(torch.float32))
+    graph = trace(program, tuple((dtype, Kind.TENSOR) for dtype in dtypes), Setting(torch.float32))
     reads = (index for index in graph.gradient(wanted).reads if index < len(wanted))
     return tuple(index for index in reads if record.keeps is Keeps.RESULT or not wanted[index])
 
@@ -72,7 +69,7 @@ def _no_memory(grad: Tensor) -> Tensor:
 def derivation(graph: Graph, needs: Marks, given: Marks) -> Derivation:
     """An operand that only unused results depend on gets no gradient, rather than zeros."""
     reached = frozenset().union(*compress(graph.sources, given))
-    wanted = tuple(flag and index in reached for index, flag in enumerate(needs[1:]))
+    wanted = tuple(flag and index in reached for index, flag in enumerate(needs))
     if not any(wanted):
         return Derivation(wanted, None, ())
     views: list[Callable[[Tensor], Tensor] | None] = [None]

@@ -100,7 +100,7 @@ def test_an_integer_zero_divisor_raises(function, dtype):
 
 @pytest.mark.parametrize("function", [phi.abs, phi.diag, lambda x: phi.permute_copy(x, [0])])
 def test_freed_storage_raises(function):
-    freed = torch.ones(5)
+    function(freed := torch.ones(5))
     freed.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="storage"):
         function(freed)

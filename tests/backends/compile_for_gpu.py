@@ -71,7 +71,7 @@ def launches():
     yield "64-bit strides"
     ones = torch.ones(3000)
     planned = plans.plan(read("2; pow 0 1; return 2"), [ones, ones[0].double()], (Kind.TENSOR, Kind.NUMBER))
-    planned([ones, ones[0].double()])
+    planned.run([ones, ones[0].double()])
     yield "a number in the device's memory"
     for length in range(100, 1200, 37):
         spectrum = sample((3, length, 257), torch.complex64).mT

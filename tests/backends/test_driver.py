@@ -55,7 +55,7 @@ def test_a_call_runs_on_the_tensors_device_with_the_variant_for_its_address(gpu,
     operand = Operand(torch.bool, (64,), (1,), torch.device("cuda", 3))
     planned, x = cuda.plan_pointwise(Call(SINGLE["abs"], [operand], None, torch.float32), 1), torch.ones(80).bool()
     for start in (0, 1, 16):
-        planned([x[start:]])
+        planned.run([x[start:]])
     assert [handle for handle, _ in gpu.launches] == [1, 2, 1]
     assert (devices, gpu.device()) == ([3] * 3, None)
 

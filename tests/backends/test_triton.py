@@ -56,7 +56,7 @@ def test_a_cpu_scalar_beside_a_device_tensor_goes_by_value(dtype, device):
     home = torch.device(device, 0)  # "cpu:0" is another device than "cpu" to a plan
     operands = [Operand(x.dtype, x.shape, x.stride(), home), Operand(y.dtype, (), (), y.device, y.is_conj())]
     planned = backend_for(home).plan_pointwise(Call(SINGLE["pow"], operands, None, torch.float32), 1)
-    assert_close(planned([x, y])[0], torch.pow(x, y))
+    assert_close(planned.run([x, y])[0], torch.pow(x, y))
 
 
 @needs_gpu

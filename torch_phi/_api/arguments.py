@@ -22,14 +22,14 @@ def is_tensor_like(x: object) -> bool:
 
 
 def tensor(name: str, argument: str, x: Any) -> Tensor:
-    if not (isinstance(x, Tensor) or is_tensor_like(x)):
+    if not (type(x) is Tensor or isinstance(x, Tensor) or is_tensor_like(x)):
         raise TypeError(f"{name}(): argument '{argument}' must be a Tensor, not {type(x).__name__}")
     return x
 
 
 def operand(name: str, argument: str, x: Any, beside: Any = None) -> Any:
     """A tensor as it is, or any kind of number as the built-in one that it equals."""
-    if isinstance(x, Tensor) or type(x) is float or isinstance(x, (bool, *SYMBOLIC)) or is_tensor_like(x):
+    if type(x) is Tensor or type(x) is float or isinstance(x, (Tensor, bool, *SYMBOLIC)) or is_tensor_like(x):
         return x
     if isinstance(x, np.ndarray) and torch.compiler.is_dynamo_compiling():  # its form of a NumPy scalar
         return torch.as_tensor(x)

@@ -12,8 +12,8 @@ from csrc_py.ops.table import RECORDS, SINGLE
 from csrc_py.planning import memory
 from csrc_py.plans import plan
 from torch_phi._api.arguments import tensor
-from torch_phi._autograd.paths import plain
 from torch_phi._autograd.evaluation import evaluate, prepared
+from torch_phi._autograd.paths import plain
 
 
 def check_out(name: str, operands: Sequence[Any], out: Any) -> None:
@@ -93,7 +93,7 @@ def write_pointwise(name: str, operands: Sequence[Any], out: Tensor) -> Tensor:
                 memory.advise(out)
             if out.stride() != wanted.strides:
                 planned = plan(program, operands, strides=out.stride())
-            planned(operands, out)
+            planned.run(operands, out)
             torch.autograd.graph.increment_version(out)
             return out
     return write_result(name, evaluate(SINGLE[name], operands)[0], operands, out, exact)

@@ -16,6 +16,8 @@ def _apply(name: str, operands: tuple[Any, ...], out: Tensor | None) -> Tensor:
 
 def _with_numbers(name: str, input: Any, other: Any, second: str = "other") -> tuple[Any, Any]:
     """Two operands, of which one may be a number."""
+    if type(input) is Tensor and type(other) in (Tensor, float):
+        return input, other
     operands = operand(name, "input", input, other), operand(name, second, other, input)
     if name != "floor_divide" and not (is_tensor_like(input) or is_tensor_like(other)):
         raise TypeError(f"{name}(): one argument must be a Tensor, got two numbers")

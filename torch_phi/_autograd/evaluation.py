@@ -1,43 +1,81 @@
 """Run a program. A call goes down once: choice of path, Function, plan, kernel."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from itertools import compress
+from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor, get_default_dtype, get_num_threads, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 import torch_phi._private as private
 from csrc_py.backends import torch_calls
-from csrc_py.ir.program import Jvp, Program, Step, build, read
+from csrc_py.ir.program import Jvp, Marks, Program, Step, build, read
 from csrc_py.ir.promotion import NUMBER_DTYPES, Kind, inexact
 from csrc_py.ir.storage import computed_as
-from csrc_py.ops.record import Keeps, Record
+from csrc_py.ops.record import ROUNDINGS, Keeps, Record
 from csrc_py.ops.table import SINGLE
-from csrc_py.planning.backend import Alarm
+from csrc_py.planning.backend import Alarm, Plan
 from csrc_py.planning.call import CPU, Call, Operand
-from csrc_py.planning.graph import name_of, sole_op
-from csrc_py.planning.hints import hinted, open_steps
+from csrc_py.planning.graph import Graph, name_of, sole_op
+from csrc_py.planning.hints import hinted
 from csrc_py.planning.saving import derivation, saving, unkept, with_copies
 from csrc_py.plans import plan
 from torch_phi._autograd.containers import dense, lifter
 from torch_phi._autograd.paths import PLAIN, Detour, detour, override, plain
-from torch_phi._private import profiler
+from torch_phi._private import intercepted, profiler, torch_function_modes
 
-Recorder = Callable[..., tuple[Tensor, ...]]
+Bound = Callable[..., Sequence[Tensor]]
 _NUMBERS = {**NUMBER_DTYPES, torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
 
 
 def evaluate(program: Program, operands: Sequence[Any]) -> Sequence[Tensor]:
     """The program's results, for any tensors and numbers."""
-    if not plain(operands):
+    if is_dynamo_compiling() or torch_function_modes() or intercepted():
         return _detour(program, operands)
+    first = operands[0]
+    shape = first.shape if type(first) in PLAIN and not first.is_nested else None
+    known = _bound_calls(program, shape, is_grad_enabled(), get_num_threads(), get_default_dtype())
+    for fits, call in known:  # noqa: B007
+        if fits(*operands):
+            break
+    else:
+        if not plain(operands):
+            return _detour(program, operands)
+        final, given = prepared(program, operands)
+        if given is not operands:
+            return evaluate(program, given)
+        call = _bind(final, operands)
+        known[:] = [(_guard(program, final, operands), call), *known[:3]]
     if profiler._is_profiler_enabled:
         with private.profiled(name_of(program)):
-            return _eager(program, operands)
-    return _eager(program, operands)
+            return call(*operands)
+    return call(*operands)
+
+
+@lru_cache(maxsize=2048)
+def _bound_calls(program: Program, *setting: object) -> list[tuple[Callable[..., bool], Bound]]:
+    """The latest calls of a program in one setting, each with the guard that says which operands it serves."""
+    return []
+
+
+def _guard(program: Program, final: Program, operands: Sequence[Any]) -> Callable[..., bool]:
+    types, flags = [type(x) for x in operands], [isinstance(x, Tensor) for x in operands]
+    alike = private.tensor_guard(list(compress(operands, flags)))
+    record = _alone(program)
+    if all(flags) and not (record and record.autocast and any(x.dtype in ROUNDINGS for x in operands)):
+        return alike
+
+    def fits(*given: Any) -> bool:
+        """A number's value, or autocast, may call for another program."""
+        if [*map(type, given)] != types or not alike(*compress(given, flags)):
+            return False
+        chosen, operands = prepared(program, given)
+        return chosen is final and operands is given
+
+    return fits
 
 
 @private.in_graph
@@ -49,19 +87,10 @@ def run(text: str, *operands: Any, dual: bool = False) -> Sequence[Tensor]:
     return evaluate(read(text), operands)
 
 
-class _Traits(NamedTuple):
-    record: Record | None  # of an op alone
-    prepares: bool
-    function: Recorder
-    keeps_inputs: bool
-
-
 @lru_cache(maxsize=4096)
-def _traits(program: Program) -> _Traits:
-    record = None if program.derivations or program.steps[1:] else sole_op(program)
-    prepares = not program.derivations and bool(open_steps(program) or (record and (record.check or record.autocast)))
-    name = "gradient" if program.derivations else record.name if record else "fused"
-    return _Traits(record, prepares, private.recorder(Pointwise, name), not record or record.keeps is Keeps.INPUTS)
+def _alone(program: Program) -> Record | None:
+    """The op, if the program is that op and nothing more."""
+    return None if program.derivations or program.steps[1:] else sole_op(program)
 
 
 def autocasts(record: Record, device: str) -> bool:
@@ -72,46 +101,61 @@ def autocasts(record: Record, device: str) -> bool:
 
 def prepared(program: Program, operands: Sequence[Any], autocast: bool = True) -> tuple[Program, Sequence[Any]]:
     """After the op's check of its numbers, autocast, and the hints that its numbers give."""
-    if record := _traits(program).record:
+    if record := _alone(program):
         if record.check:
             record.check(*operands)
         if autocast and private.any_autocast():
-            halves = (torch.float16, torch.bfloat16)
-            operands = [
-                x.float() if isinstance(x, Tensor) and x.dtype in halves and autocasts(record, x.device.type) else x
-                for x in operands
+            halves = [
+                isinstance(x, Tensor) and x.dtype in ROUNDINGS and autocasts(record, x.device.type) for x in operands
             ]
+            if any(halves):
+                operands = [x.float() if half else x for x, half in zip(operands, halves, strict=True)]
     return hinted(program, operands), operands
 
 
-def _eager(program: Program, operands: Sequence[Any]) -> Sequence[Tensor]:
-    record, prepares, function, keeps_inputs = _traits(program)
-    if prepares:
-        program, operands = prepared(program, operands)
-    if is_grad_enabled():
-        for x in operands:
-            if type(x) in PLAIN and x.requires_grad:
-                if keeps_inputs or record is None:
-                    return function(plan(program, operands), *operands)
-                return _without_inputs(record, function, operands)
-    return plan(program, operands)(operands)
+def _bind(program: Program, operands: Sequence[Any]) -> Bound:
+    """Decide all that can be decided ahead, for plain operands that look like these."""
+    wanted = tuple(isinstance(x, Tensor) and x.requires_grad and is_grad_enabled() for x in operands)
+    if not any(wanted):
+        compute = plan(program, operands).run
+        return lambda *operands: compute(operands)
+    record, x = _alone(program), operands[0]
+    if record is None:
+        return _recording(program, "gradient" if program.derivations else "fused", wanted, operands)
+    if not record.from_result or computed_as(x.dtype) != x.dtype:
+        return _keeping_copies(program, record, wanted, operands)
+    apply, backward = private.recorder(FromResult, record.name), SINGLE[record.from_result]
+    if not record.normal_result:
+        return partial(apply, plan(program, operands), backward)
+    if not (x.is_cpu and (watching := plan(_watched(program), operands)).alarms):
+        return _keeping_copies(program, record, wanted, operands)
+
+    def call(x: Tensor) -> Sequence[Tensor]:
+        try:
+            return apply(watching, backward, x)
+        except Alarm:
+            return _keeping_copies(program, record, wanted, (x,))(x)
+
+    return call
 
 
-def _without_inputs(record: Record, function: Recorder, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Record an op whose inputs may be overwritten: keep its result if that is as accurate, or else copies."""
-    program, x = SINGLE[record.name], operands[0]
-    if record.from_result and computed_as(x.dtype) is x.dtype:
-        if not record.normal_result:
-            return private.recorder(FromResult, record.name)(plan(program, operands), x, record)
-        if x.is_cpu and (watching := plan(_watched(program), operands)).alarms:
-            try:
-                return private.recorder(FromResult, record.name)(watching, x, record)
-            except Alarm:
-                pass
-    copied = unkept(program, tuple([(x.dtype, x.requires_grad) for x in operands]))
-    if any(other.shape != x.shape or other.device != x.device for other in operands):  # the kernel would broadcast
-        operands, copied = [x.clone() if index in copied else x for index, x in enumerate(operands)], ()
-    return function(plan(with_copies(program, copied), operands), *operands)[:1]
+def _recording(program: Program, name: str, wanted: Marks, operands: Sequence[Any]) -> Bound:
+    return partial(private.recorder(Pointwise, name), _Pass(plan(program, operands), wanted, operands))
+
+
+def _keeping_copies(program: Program, record: Record, wanted: Marks, operands: Sequence[Any]) -> Bound:
+    """Where torch's op lets users overwrite an input that our backward reads, the Function keeps a copy of it."""
+    if record.keeps is Keeps.INPUTS or not (copied := unkept(program, tuple(x.dtype for x in operands), wanted)):
+        return _recording(program, record.name, wanted, operands)
+    if len({(x.shape, x.device) for x in operands}) == 1:
+        both = _recording(with_copies(program, copied), record.name, wanted, operands)
+        return lambda *operands: both(*operands)[:1]
+
+    def call(*operands: Tensor) -> Sequence[Tensor]:  # the kernel would write its copies broadcast
+        copies = [x.clone() if index in copied else x for index, x in enumerate(operands)]
+        return _recording(program, record.name, wanted, copies)(*copies)
+
+    return call
 
 
 @lru_cache
@@ -169,20 +213,44 @@ def with_torch_calls(text: str, kinds: str, tensors: Sequence[Tensor]) -> list[T
         return [result.clone() for result in torch_calls.portable(symbolic_call(text, kinds, tensors), tensors)]
 
 
-class Pointwise(torch.autograd.Function):
-    """The forward/grad pair of any program. Its gradients are programs too, so it has every order.
+class _Pass:
+    """What the Function needs to know of a call, for any operands that look like the given ones."""
 
-    `forward` takes a `Plan` and then the operands. It saves only what backward will read.
-    """
+    def __init__(self, planned: Plan, wanted: Marks, operands: Sequence[Any]) -> None:
+        self.forward, self.graph, self.wanted, self.same_shapes = (
+            planned.run,
+            planned.graph,
+            wanted,
+            planned.same_shapes,
+        )
+        self.saved, others, self.constants = saving(planned.graph, wanted, False)
+        self.blanks = _blanks(operands, others)
+        self.numbers = [index for index, blank in self.blanks if blank is None]
+
+
+def _blanks(operands: Sequence[Any], indices: Sequence[int]) -> list[tuple[int, Callable[[], Tensor] | None]]:
+    """For each operand that is not saved: None for a number, or else what makes a tensor of its shape."""
+
+    def blank(x: Tensor) -> Callable[[], Tensor]:
+        return partial(torch.empty_strided, x.shape, [0] * x.ndim, dtype=x.dtype, device=x.device)
+
+    return [(index, blank(operands[index]) if isinstance(operands[index], Tensor) else None) for index in indices]
+
+
+class Pointwise(torch.autograd.Function):
+    """The forward/grad pair of any program. Its gradients are programs too, so it has every order."""
 
     @staticmethod
-    def forward(ctx: Any, planned: Any, *operands: Any) -> tuple[Tensor, ...]:
-        results = planned(operands)
-        saved, others, constants = saving(planned.graph, ctx.needs_input_grad, False)
-        if constants:
-            ctx.mark_non_differentiable(*[results[index] for index in constants])
-        _remember(ctx, planned, (*operands, *results), saved, others)
-        return tuple(results)
+    def forward(ctx: Any, bound: _Pass, *operands: Any) -> tuple[Tensor, ...]:
+        results = bound.forward(operands)
+        ctx.bound = bound
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*map((operands + results).__getitem__, bound.saved))
+        if bound.numbers:
+            ctx.numbers = {index: operands[index] for index in bound.numbers}
+        if bound.constants:
+            ctx.mark_non_differentiable(*map(results.__getitem__, bound.constants))
+        return results
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -190,84 +258,77 @@ class Pointwise(torch.autograd.Function):
 
 
 class Registered(torch.autograd.Function):
-    """`Pointwise` at one level of the dispatcher. In place of a plan it takes the call of the next level."""
+    """`Pointwise` at one level of the dispatcher. It calls the registered op again, for the next level."""
 
     @staticmethod
-    def forward(ctx: Any, planned: Any, *operands: Tensor) -> tuple[Tensor, ...]:
-        results = planned(operands)
-        saved, others, _ = saving(planned.graph, ctx.needs_input_grad, True)
+    def forward(ctx: Any, level: "Level", *operands: Tensor) -> tuple[Tensor, ...]:
+        results = level.forward(list(operands))
+        level.wanted = ctx.needs_input_grad[1:]
+        level.saved, others, _ = saving(level.graph, level.wanted, True)
+        ctx.bound, level.blanks = level, _blanks(operands, others)
+        ctx.set_materialize_grads(False)
         ctx.save_for_forward(*operands)
-        _remember(ctx, planned, operands, saved, others)
+        ctx.save_for_backward(*[operands[index] for index in level.saved])
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, grads, ctx.state[0].derive)
+        return _backward(ctx, grads, ctx.bound.derive)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         with private.forward_mode():
             operands = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
             operands += [tangent for tangent in tangents if tangent is not None]
-            planned = ctx.state[0]
-            program = planned.graph.program.derived(Jvp(tuple(tangent is not None for tangent in tangents)))
-            results = planned.derive(program, operands)
+            program = ctx.bound.graph.program.derived(Jvp(tuple(tangent is not None for tangent in tangents)))
+            results = ctx.bound.derive(program, operands)
         return tuple(x if inexact(x.dtype) else None for x in results)
+
+
+class Level(_Pass):
+    """One call of `Registered`, whose forward fills in the rest."""
+
+    def __init__(self, graph: Graph, kinds: str, forward: Any) -> None:
+        self.graph, self.kinds, self.forward, self.same_shapes = graph, kinds, forward, False
+
+    def derive(self, program: Program, operands: list[Tensor]) -> Sequence[Tensor]:
+        return registered(program, self.kinds.ljust(len(operands), Kind.TENSOR.value), list(map(dense, operands)))
 
 
 class FromResult(torch.autograd.Function):
     """The pair of an op whose record names a gradient from its result."""
 
     @staticmethod
-    def forward(ctx: Any, planned: Any, x: Tensor, record: Record) -> tuple[Tensor]:
-        (result,) = planned((x,))
-        ctx.program = SINGLE[record.from_result]
+    def forward(ctx: Any, planned: Plan, backward: Program, x: Tensor) -> tuple[Tensor]:
+        (result,) = planned.run((x,))
+        ctx.program = backward
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(result)
         return (result,)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> tuple[None, Tensor | None, None]:  # type: ignore[override]
-        return None, None if grad is None else evaluate(ctx.program, (*ctx.saved_tensors, dense(grad)))[0], None
-
-
-def _remember(ctx: Any, planned: Any, values: Sequence[Any], saved: Sequence[int], others: Sequence[int]) -> None:
-    ctx.set_materialize_grads(False)
-    kept, notes = [], []
-    for index in saved:
-        kept.append(values[index])
-    for index in others:
-        x = values[index]
-        notes.append((index, x if type(x) in NUMBER_DTYPES else (x.shape, x.dtype, x.device)))
-    ctx.state = planned, notes, bool(kept)
-    ctx.save_for_backward(*kept)
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[None, None, Tensor | None]:  # type: ignore[override]
+        return None, None, None if grad is None else evaluate(ctx.program, (*ctx.saved_tensors, dense(grad)))[0]
 
 
 def _backward(
-    ctx: Any, grads: Sequence[Tensor | None], derive: Callable[[Program, list[Any]], Sequence[Tensor]]
+    ctx: Any, grads: Sequence[Any], derive: Callable[[Program, list[Any]], Sequence[Tensor]]
 ) -> tuple[Tensor | None, ...]:
-    planned, notes, saves = ctx.state
-    given, upstream = [], []
-    for grad in grads:
-        given.append(grad is not None)
-        if grad is not None:
-            upstream.append(grad)
-    wanted, program, views = derivation(planned.graph, ctx.needs_input_grad, tuple(given))
+    bound: _Pass = ctx.bound
+    given = (grads[0] is not None,)
+    if len(grads) > 1:
+        given, grads = tuple([grad is not None for grad in grads]), [grad for grad in grads if grad is not None]
+    wanted, program, views = derivation(bound.graph, bound.wanted, given)
     if program is None:
         return (None,) * (1 + len(wanted))
-    if views and not is_grad_enabled() and planned.same_shapes:
-        results: Sequence[Tensor] = [view(dense(upstream[0])) for view in views]
+    if views and bound.same_shapes and not is_grad_enabled():
+        results: Sequence[Tensor] = [view(dense(grads[0])) for view in views]
     else:
-        operands = [*ctx.saved_tensors] if saves else []  # with nothing saved, a second backward works, as in torch
-        for index, note in notes:
-            operands.insert(index, _stand_in(*note) if type(note) is tuple else note)
-        results = derive(program, operands + upstream)
+        operands = [*ctx.saved_tensors, *grads] if bound.saved else [*grads]  # nothing saved: a second backward works
+        for index, blank in bound.blanks:
+            operands.insert(index, ctx.numbers[index] if blank is None else blank())
+        results = derive(program, operands)
     if len(results) == len(wanted):
         return None, *results
     remaining = iter(results)
     return None, *[next(remaining) if flag else None for flag in wanted]
-
-
-def _stand_in(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """An operand of which only the shape matters."""
-    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device)

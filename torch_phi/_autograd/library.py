@@ -3,7 +3,7 @@
 Each runs the same Function and the same kernels as eager mode. Exported models store their names and schemas.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import torch_phi._private as private
-from csrc_py.ir.program import Program, read
+from csrc_py.ir.program import read
 from csrc_py.ir.promotion import Kind
 from csrc_py.ops.record import Setting
 from csrc_py.planning.graph import trace
@@ -20,7 +20,7 @@ from csrc_py.planning.hints import hinted
 from csrc_py.planning.layout import broadcast, reduced
 from csrc_py.planning.saving import unkept
 from csrc_py.plans import plan
-from torch_phi._autograd.containers import dense
+from torch_phi._autograd.evaluation import Level, Registered, symbolic_call, with_torch_calls
 from torch_phi._autograd.movement import (
     Diag,
     TransposeCopy,
@@ -30,7 +30,6 @@ from torch_phi._autograd.movement import (
     permuted_copy,
 )
 from torch_phi._autograd.paths import foreign
-from torch_phi._autograd.evaluation import Registered, registered, symbolic_call, with_torch_calls
 
 _library = torch.library.Library("torch_phi", "DEF")
 
@@ -64,7 +63,7 @@ def _pointwise_kernel(text: str, letters: str, tensors: list[Tensor]) -> list[Te
         ]
         planned = plan(hinted(program, operands), operands, kinds)
         with private.profiled(planned.call.name):
-            return planned(operands)
+            return list(planned.run(operands))
 
 
 @lru_cache(maxsize=1024)
@@ -79,34 +78,22 @@ def _pointwise_fake(program: str, kinds: str, tensors: list[Tensor]) -> list[Ten
     return [torch.empty_strided(o.shape, o.strides, dtype=o.dtype, device=call.device) for o in call.outputs]
 
 
-class _NextLevel:
-    """Takes the place of a plan in `Registered`: it passes the call on."""
-
-    same_shapes = False
-
-    def __init__(self, text: str, kinds: str, tensors: list[Tensor]) -> None:
-        signature = tuple(zip((x.dtype for x in tensors), _kinds(text, kinds, len(tensors)), strict=True))
-        setting = Setting(torch.get_default_dtype(), any(x.is_cuda for x in tensors))
-        self.graph, self.kinds = trace(read(text), signature, setting), kinds
-        self.run = partial(with_torch_calls if foreign(tensors) else private.below_autograd(_pointwise), text, kinds)
-
-    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        return self.run(list(tensors))
-
-    def derive(self, program: Program, operands: list[Tensor]) -> Sequence[Tensor]:
-        return registered(program, self.kinds.ljust(len(operands), Kind.TENSOR.value), list(map(dense, operands)))
-
-
 def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
     watched = torch.is_grad_enabled() or private.intercepted() or foreign(tensors)
     # A compiled graph needs no node, unless it has opened forward mode, which it does behind Python's back.
     if not watched and all(forward_ad.unpack_dual(x, level=0).tangent is None for x in tensors):
         with private.skipping_autograd():
             return _pointwise(program, kinds, tensors)
-    planned = _NextLevel(program, kinds, tensors)
-    copied = unkept(read(program), tuple((x.dtype, x.requires_grad and torch.is_grad_enabled()) for x in tensors))
+    dtypes, wanted = (
+        tuple(x.dtype for x in tensors),
+        tuple(x.requires_grad and torch.is_grad_enabled() for x in tensors),
+    )
+    signature = tuple(zip(dtypes, _kinds(program, kinds, len(tensors)), strict=True))
+    graph = trace(read(program), signature, Setting(torch.get_default_dtype(), any(x.is_cuda for x in tensors)))
+    forward = partial(with_torch_calls if foreign(tensors) else private.below_autograd(_pointwise), program, kinds)
+    copied = unkept(graph.program, dtypes, wanted)
     tensors = [x.clone() if index in copied else x for index, x in enumerate(tensors)]
-    return list(private.single_level(Registered)(planned, *tensors))
+    return list(private.single_level(Registered)(Level(graph, kinds, forward), *tensors))
 
 
 def _batch_first(program: str, kinds: str, size: int, tensors: list[Tensor], batched: list[bool]) -> list[Tensor]:

@@ -11,8 +11,8 @@ from csrc_py.ops.table import SINGLE
 from csrc_py.planning import layout, memory
 from csrc_py.plans import copier
 from torch_phi._autograd.containers import dense
-from torch_phi._autograd.paths import Detour, detour, foreign, override, plain
 from torch_phi._autograd.evaluation import evaluate
+from torch_phi._autograd.paths import Detour, detour, foreign, override, plain
 
 Run = Callable[..., Tensor]
 

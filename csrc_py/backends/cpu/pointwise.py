@@ -15,7 +15,7 @@ from csrc_py.ir.storage import computed_as
 from csrc_py.planning import layout, memory
 from csrc_py.planning.backend import Alarm, Plan
 from csrc_py.planning.call import CPU, Call, Output
-from csrc_py.planning.kernel import ADDRESS, NUMBER_SLOTS, KernelPlan, KernelSpec, Source, Stride, Target
+from csrc_py.planning.kernel import ADDRESS, NUMBER_SLOTS, KernelSpec, Source, Stride, Target, bound_launch
 from csrc_py.planning.layout import Dim
 
 GRAIN, HEAVY_GRAIN = 16384, 4096  # the fewest elements worth a thread, for a short formula and a long one
@@ -56,7 +56,7 @@ def _arrange(dims: list[Dim]) -> tuple[list[Dim], nest.Blocking]:
     return dims, []
 
 
-class CpuPlan(KernelPlan):
+class CpuPlan(Plan):
     alarms = True
 
     def __init__(self, call: Call, threads: int) -> None:
@@ -82,25 +82,27 @@ class CpuPlan(KernelPlan):
         grain = HEAVY_GRAIN if self.kernel.heavy else GRAIN
         parts = self._share(box, len(tensors), max(1, min(threads, call.numel // grain)))
         self.table = nest.table(parts, blocks)
-        self.run = launcher(self.kernel.address, len(parts))
+        self.parts = launcher(self.kernel.address, len(parts))
         allocators = [
             self.sums[i].allocate if o.summed else memory.allocator(call.name, o.shape, o.strides, o.dtype, CPU)
             for i, o in enumerate(call.outputs)
         ]
         slots = {index: ADDRESS if o.device else NUMBER_SLOTS[o.dtype] for index, o in reads}
-        self.bind(slots, allocators, {index: total.finish for index, total in self.sums.items()}, self._launcher)
+        finishers = {index: total.finish for index, total in self.sums.items()}
+        self.run = bound_launch(call.name, slots, allocators, finishers, self._launcher)
 
     def _launcher(self, codes: str) -> Callable[..., object]:
-        pack, table, run = struct.Struct(f"qq{codes}").pack, self.table.buffer_info()[0], self.run
-        message = self.kernel.alarm and f"{self.call.name}: {self.kernel.alarm}"
+        pack, table, run = struct.Struct(f"qq{codes}").pack, self.table.buffer_info()[0], self.parts
+        held, message = self.table, self.kernel.alarm and f"{self.call.name}: {self.kernel.alarm}"
 
-        def watching(*arguments: object) -> None:
+        def watching(*arguments: object, _: object = held) -> None:
             flag = ctypes.c_int64()
             run(pack(table, ctypes.addressof(flag), *arguments))
             if flag:
                 raise Alarm(message)
 
-        return watching if message else lambda *arguments: run(pack(table, 0, *arguments))
+        # The kernel reads the table by its address, so the function holds the table itself.
+        return watching if message else lambda *arguments, _=held: run(pack(table, 0, *arguments))
 
     def _share(self, box: nest.Box, first_result: int, parts: int) -> list[nest.Box]:
         """Cut the box among threads, avoiding a cut that would need large private copies of a sum."""

@@ -13,10 +13,10 @@ from csrc_py.backends.cuda.compiler import compiled
 from csrc_py.backends.cuda.pointwise_kernel import Tile
 from csrc_py.ir.storage import computed_as
 from csrc_py.planning import layout, memory
-from csrc_py.planning.backend import Copier, Plan
+from csrc_py.planning.backend import Copier, Plan, Run
 from csrc_py.planning.call import Call, Operand, Output
 from csrc_py.planning.copies import copy_loops, streamed_copy
-from csrc_py.planning.kernel import ADDRESS, NUMBER_SLOTS, KernelPlan, KernelSpec, Slots, Source, Stride, Target
+from csrc_py.planning.kernel import ADDRESS, NUMBER_SLOTS, KernelSpec, Slots, Source, Stride, Target, bound_launch
 from csrc_py.planning.layout import Dim
 
 THREADS = 128  # per program: Triton's default
@@ -59,7 +59,7 @@ def _finish(output: Output, partials: Tensor) -> Tensor:
     return total if total.dtype == output.dtype else total.to(output.dtype)
 
 
-class CudaPlan(KernelPlan):
+class CudaPlan(Plan):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         reads = {index: call.operands[index] for index in call.graph.reads}
@@ -110,8 +110,8 @@ class CudaPlan(KernelPlan):
         pointers = [own is ADDRESS for own in slots.values() for _ in own] + [True] * len(targets)
         places = [place for place, pointer in enumerate(pointers) if pointer]
         self.addresses = [places[k] for k in self.vectors]
-        self.index, self.runtime = call.device.index, driver.runtime()
-        self.bind(slots, allocators, finishers, self._launcher)
+        self.index = call.device.index
+        self.run = self._on_device(bound_launch(call.name, slots, allocators, finishers, self._launcher))
 
     def _variant(self, codes: str, wide: bool) -> Callable[..., None]:
         """The wide kernel takes the outer strides of a tensor that moves in vectors in units of 16 bytes."""
@@ -139,11 +139,16 @@ class CudaPlan(KernelPlan):
 
         return launch
 
-    def __call__(self, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
-        if self.runtime.current_device() == self.index:
-            return KernelPlan.__call__(self, operands, out)
-        with self.runtime.switch_to(self.index):
-            return KernelPlan.__call__(self, operands, out)
+    def _on_device(self, run: Run) -> Run:
+        index, (_, _, current_device, _, switch_to) = self.index, driver.runtime()
+
+        def switching(operands: Sequence[Any], out: Tensor | None = None) -> tuple[Tensor, ...]:
+            if current_device() == index:
+                return run(operands, out)
+            with switch_to(index):
+                return run(operands, out)
+
+        return switching
 
 
 def plan_pointwise(call: Call, threads: int) -> Plan:

@@ -17,9 +17,23 @@ def in_square(f: Callable) -> Callable:
     return lambda q: f(mp.sqrt(q))
 
 
+def normal_tail(t: mp.mpf) -> mp.mpf:
+    q = t + mp.mpf(1) / 2
+    x = 4 * q / (1 - q)
+    return (mp.ncdf(-x) * mp.exp(x * x / 2) / (1 - q) - mp.mpf(1) / 2) / q if q > 1e-25 else 0.5 - 4 * mp.npdf(0)
+
+
 # name: (what is fitted, the function, its interval, the allowed absolute error in eps for each format)
 SERIES = {
     "EXP": ("(exp r - 1 - r) / r^2, in r", lambda r: mp.hyp1f1(1, 3, r) / 2, (-0.35, 0.35), (0.8, 0.3)),
+    "EXPM1": ("the same, on a wider interval", lambda r: mp.hyp1f1(1, 3, r) / 2, (-1, 1), (0.1, 0.1)),
+    "TANH": ("(tanh x - x) / x^3, in x^2", in_square(lambda x: (mp.tanh(x) - x) / x**3), (0, 0.391), (0.4, 0.4)),
+    "NORMAL_TAIL": (
+        "(r / (1 - q) - 1 / 2) / q, in q - 1 / 2, for q = x / (x + 4), r = Phi(-x) exp(x^2 / 2)",
+        normal_tail,
+        (-0.5, 0.45),
+        (0.15, 0.15),
+    ),
     "LOG": (
         "(2 atanh s - 2 s - 2 s^3 / 3) / s^5, in s^2",
         in_square(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5),
@@ -71,6 +85,10 @@ def source() -> str:
         lines += table(name, comment, [fit(f, interval, limit) for limit in limits])
     lines += table("LOG_2", "log 2, as a short head and the rest", [short_log_2(kind) for kind in FORMATS])
     lines += table("HALF_PI", "pi / 2, as a sum", [pieces(mp.pi / 2, kind, 3) for kind in FORMATS])
+    for base in (2, 10):
+        lines += table(
+            f"LOG{base}_E", f"1 / log {base}, as a sum", [pieces(1 / mp.log(base), kind, 2) for kind in FORMATS]
+        )
     lines += table("TWO_THIRDS", "2 / 3, as a sum", [pieces(mp.mpf(2) / 3, kind, 2) for kind in FORMATS])
     return "\n".join([*lines, ""])
 

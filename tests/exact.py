@@ -63,6 +63,63 @@ EXACT = [
         for is_complex in (False, True)
     ),
 ]
+
+
+def _sigmoid(x):
+    return 1 / (1 + mp.exp(-x))
+
+
+def _gate(x):
+    return _sigmoid(mp.sqrt(8 / mp.pi) * (x + mp.mpf("0.044715") * x**3))
+
+
+def _cancelling(gate):
+    """Below zero, torch's 1 + erf and 1 + tanh cancel, which multiplies its error by this much. Ours stays small."""
+    return lambda x: min(max(0.5 / gate(x), 1), 1000)
+
+
+def _gelu_tanh_slope(x):
+    return _gate(x), x * _gate(x) * _gate(-x) * mp.sqrt(8 / mp.pi) * (1 + 3 * mp.mpf("0.044715") * x * x)
+
+
+def _chain_op(name, value, slope, is_complex=False, **options):
+    def gradients(g, x):
+        terms = slope(x)
+        return [tuple(g * mp.conj(term) for term in terms) if isinstance(terms, tuple) else g * mp.conj(terms)]
+
+    return Exact(name, is_complex, 4 if is_complex else 3, value, gradients, **options)
+
+
+# The ops that have no public name. A slope may be a tuple of the terms whose sum it is.
+CHAIN_OPS = [
+    *(
+        _chain_op(*row, is_complex)
+        for row in [
+            ("expm1", mp.expm1, mp.exp),
+            ("log1p", mp.log1p, lambda x: 1 / (1 + x)),
+            ("log2", lambda x: mp.log(x, 2), lambda x: 1 / (x * mp.log(2))),
+            ("log10", mp.log10, lambda x: 1 / (x * mp.log(10))),
+            ("rsqrt", lambda x: 1 / mp.sqrt(x), lambda x: -0.5 / (x * mp.sqrt(x))),
+            ("sin", mp.sin, mp.cos),
+            ("cos", mp.cos, lambda x: -mp.sin(x)),
+            ("tan", mp.tan, lambda x: mp.cos(x) ** -2),
+            ("sinh", mp.sinh, mp.cosh),
+            ("cosh", mp.cosh, mp.sinh),
+            ("tanh", mp.tanh, lambda x: mp.cosh(x) ** -2),
+            ("sigmoid", _sigmoid, lambda x: _sigmoid(x) * _sigmoid(-x)),
+            ("asin", mp.workprec(2400)(mp.asin), lambda x: 1 / mp.sqrt((1 - x) * (1 + x))),
+            ("acos", mp.acos, lambda x: -1 / mp.sqrt((1 - x) * (1 + x))),
+            ("atan", mp.workprec(2400)(mp.atan), lambda x: 1 / (1 + x * x)),
+        ]
+        for is_complex in (False, True)
+    ),
+    _chain_op("silu", lambda x: x * _sigmoid(x), lambda x: (_sigmoid(x), x * _sigmoid(x) * _sigmoid(-x))),
+    _chain_op("gelu", lambda x: x * mp.ncdf(x), lambda x: (mp.ncdf(x), x * mp.npdf(x)), slack=_cancelling(mp.ncdf)),
+    _chain_op("gelu_tanh", lambda x: x * _gate(x), _gelu_tanh_slope, slack=_cancelling(_gate)),
+    _chain_op("softplus", lambda x: x if x > 20 else mp.log1p(mp.exp(x)), lambda x: 1 if x > 20 else _sigmoid(x)),
+    _chain_op("logsigmoid", lambda x: -mp.log1p(mp.exp(-x)), lambda x: _sigmoid(-x)),
+    _chain_op("elu", lambda x: x if x > 0 else mp.expm1(x), lambda x: 1 if x > 0 else mp.exp(x)),
+]
 GRADIENT_LIMIT = 4
 
 
@@ -89,6 +146,20 @@ def spread(rng, count, dtype, is_complex):
     return torch.complex(*torch.from_numpy(parts.astype(dtype)))
 
 
+def _chain_op_inputs(case, x, logarithm, rng):
+    if case.name in ("asin", "acos", "log1p") and not case.complex:
+        return torch.where((x > -1) & ((x < 1) | (case.name == "log1p")), x, 1 / (x * 1.0001)).clamp(min=-0.9999999)
+    if case.name.startswith(("a", "r", "log1", "log2")):
+        return torch.where(torch.from_numpy(rng.random(len(x)) < 0.5), x * 1j, x) if case.complex else x
+    # These grow or decay exponentially along one axis, so draw from where their results are in range.
+    drawn = torch.from_numpy(rng.random(len(x)) < 0.4) | (x.real.abs() > 1e4)
+    growing = logarithm / 6 if case.name.startswith("gelu") else logarithm
+    if case.name in ("sin", "cos", "tan") and not case.complex:
+        return x
+    x = torch.where(drawn, (x - x.real + growing).to(x.dtype), x)
+    return x * 1j if case.name in ("sin", "cos", "tan") else x
+
+
 def inputs(case, dtype, count):
     """Operands that reach the whole range of the result, and an upstream gradient."""
     rng, reach = np.random.default_rng(1), math.log(np.finfo(dtype).max)
@@ -97,7 +168,9 @@ def inputs(case, dtype, count):
     logarithm = torch.from_numpy(rng.uniform(-1, 1, count) * reach * rng.choice([0.01, 0.1, 1.05, 2], count))
     if case.name == "exp":
         operands[0] = torch.where(useful | (x.real.abs() > 1e4), (x - x.real + logarithm).to(x.dtype), x)
-    if case.name in ("log", "sqrt") and not case.complex:
+    if case in CHAIN_OPS:
+        operands[0] = _chain_op_inputs(case, x, logarithm, rng)
+    if case.name in ("log", "sqrt", "log2", "log10", "rsqrt") and not case.complex:
         operands[0] = x.abs()
     if case.name == "pow":
         wide = x.to(torch.complex128 if case.complex else torch.float64)

@@ -48,11 +48,13 @@ def _floor_divide(x: Expr, y: Expr) -> Expr:
 
 
 def _fraction_gradient(c: Expr, x: Expr, y: Expr) -> Expr:
-    """x ** y is in range, and its ratio to x needs one shift at most."""
-    value = library("pow", x, y)
-    ratio = value / x
+    """x ** y is normal if x is, and its ratio to x needs one shift at most."""
+    lifted = (x < format_of(x).tiny) & (y > 0.8)
+    value = library("pow", x * where(lifted, 2.0**70, constant(1, x.dtype)), y)
+    divisor = x * where(lifted, library("pow", constant(2.0**70, x.dtype), y), 1)
+    ratio = value / divisor
     shift = where(ratio > 2.0**100, 2.0**60, where(ratio < 2.0**-100, 2.0**-60, constant(1, x.dtype)))
-    slope = where(isinf(x), 0, where(x == 0, INF, y * (value / (x * shift))))
+    slope = where(isinf(x), 0, where(x == 0, INF, y * (value / (divisor * shift))))
     return scale(c, slope) * shift
 
 

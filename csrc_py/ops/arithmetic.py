@@ -10,7 +10,7 @@ from csrc_py.ir.branches import branch
 from csrc_py.ir.expr import Expr, fma, holomorphic, join, mul, op, pair, scale, where
 from csrc_py.ir.floats import format_of, isfinite, isinf, ldexp, moderate, split, two_to, within
 from csrc_py.ir.primitives import copysign
-from csrc_py.ops.record import Record, Reroute, binary, spelled, swapped
+from csrc_py.ops.record import Keeps, Record, Reroute, binary, spelled, swapped
 
 
 def norm(z: Expr) -> Expr:
@@ -169,14 +169,26 @@ RECORDS = [
         spelled("mul multiply __rmul__", binary),
         2,
         mixed=True,
+        reroute=Reroute.PRODUCT,
+    ),
+    Record(
+        "number_over",
+        lambda x, number: quotient(number, x),
+        spelled("__rtruediv__ __rdiv__", binary)
+        | spelled("__truediv__", lambda input, other: None if hasattr(input, "dtype") else (other, input))
+        | spelled("reciprocal", lambda input: (input, 1)),
+        2,
+        floats=True,
+        mixed=True,
+        autocast="cuda",
+        keeps=Keeps.RESULT,
         reroute=Reroute.COMPLEX,
+        cost=2,
     ),
     Record(
         "div",
         quotient,
-        spelled("div divide true_divide __truediv__", _true_quotient)
-        | spelled("__rtruediv__ __rdiv__", swapped)
-        | spelled("reciprocal", lambda input: (1, input)),
+        spelled("div divide true_divide __truediv__", _true_quotient),
         2,
         floats=True,
         mixed=True,

@@ -1,4 +1,4 @@
-"""exp, log, sqrt, sin and cos, real and complex."""
+"""exp, log and sqrt, real and complex."""
 
 import math
 
@@ -85,7 +85,7 @@ def times_exp(c: Expr, x: Expr) -> Expr:
     return branch(~_in_range(k), special, scale(c, m * two_to(k)))
 
 
-def _near_one(x: Expr) -> tuple[Expr, Expr]:
+def near_one(x: Expr) -> tuple[Expr, Expr]:
     """(f, e) with x = (1 + f) 2^e and 1 + f within √2 of 1. Where log x is not finite, e is log x."""
     usual = (x >= format_of(x).tiny) & (x < INF)
     m, e = split(x)
@@ -96,7 +96,7 @@ def _near_one(x: Expr) -> tuple[Expr, Expr]:
 
 
 def centred(m: Expr, e: Expr) -> tuple[Expr, Expr]:
-    """`_near_one` of m 2^e, for m in [1, 2)."""
+    """`near_one` of m 2^e, for m in [1, 2)."""
     high = m > math.sqrt(2)
     return where(high, m * 0.5, m) - 1, where(high, e + 1, e)
 
@@ -108,7 +108,7 @@ def log_near_one(f: Expr, low: Expr | None = None) -> Expr:
     return fma(s, series - f, f) if low is None else f + fma(s, series - f, low)
 
 
-def _log(f: Expr, e: Expr) -> Expr:
+def scaled_log(f: Expr, e: Expr) -> Expr:
     """log((1 + f) 2^e)."""
     head, rest = coefficients.LOG_2[f.dtype]
     return fma(e, head, log_near_one(f, e * rest))
@@ -116,7 +116,7 @@ def _log(f: Expr, e: Expr) -> Expr:
 
 def log_parts(x: Expr) -> tuple[Expr, Expr]:
     """log x of a real number as a sum of two floats, good to about ten more bits than one float holds."""
-    f, e = _near_one(x)
+    f, e = near_one(x)
     head, rest = coefficients.LOG_2[x.dtype]
     third, third_low = (constant(c, x.dtype) for c in coefficients.TWO_THIRDS[x.dtype])
     divisor, divisor_low = ordered_sum(constant(2, x.dtype), f)
@@ -138,15 +138,15 @@ def log_parts(x: Expr) -> tuple[Expr, Expr]:
 @op(holomorphic(lambda g, x: [shrink(g, x)]))
 def log(x: Expr) -> Expr:
     if not x.is_complex:
-        return _log(*_near_one(x))
+        return scaled_log(*near_one(x))
     m, e = split(x)
     z, shift = branches(extreme(x), [where(isinf(x), INF, m), e], [x, constant(0, e.dtype)])
     (xx, xx_low), (yy, yy_low) = (exact_product(part, part) for part in z.parts)
     total, low = exact_sum(xx, yy)
-    f, e = _near_one(total)
+    f, e = near_one(total)
     e = fma(shift, 2, e)
     # Near the unit circle the logarithm is as small as the rounding errors of the squared modulus.
-    return pair(0.5 * _log(where(e == 0, f + (low + (xx_low + yy_low)), f), e), angle(x))
+    return pair(0.5 * scaled_log(where(e == 0, f + (low + (xx_low + yy_low)), f), e), angle(x))
 
 
 @op(holomorphic(lambda g, x: [shrink(g, 2 * sqrt(x))]))
@@ -161,27 +161,6 @@ def sqrt(x: Expr) -> Expr:
     small = x.imag / where(large == 0, 1, large + large)
     result = where(x.real < 0, pair(abs(small), copysign(large, x.imag)), pair(large, small))
     return where(isinf(x.imag), pair(INF, x.imag), result)
-
-
-def _cosh_and_sinh(x: Expr) -> tuple[Expr, Expr]:
-    rising, falling = times_exp(0.5, x), times_exp(0.5, -x)
-    return rising + falling, where(abs(x) < 0.35, 0.5 * (small_expm1(x) - small_expm1(-x)), rising - falling)
-
-
-@op(holomorphic(lambda g, x: [scale(g, cos(x))]))
-def sin(x: Expr) -> Expr:
-    if not x.is_complex:
-        return cis(x).imag
-    cosh, sinh = _cosh_and_sinh(x.imag)
-    return pair(where(x.real == 0, x.real, sin(x.real) * cosh), cos(x.real) * sinh)
-
-
-@op(holomorphic(lambda g, x: [-scale(g, sin(x))]))
-def cos(x: Expr) -> Expr:
-    if not x.is_complex:
-        return cis(x).real
-    cosh, sinh = _cosh_and_sinh(x.imag)
-    return pair(cos(x.real) * cosh, -where(x.real == 0, x.real, sin(x.real) * sinh))
 
 
 RECORDS = [
@@ -210,6 +189,4 @@ RECORDS = [
         reroute=Reroute.GRADIENT,
     ),
     Record("sqrt_backward", lambda y, g: shrink(g, 2 * y.conj()), arity=2, families="fc"),
-    Record("sin", sin, spelled("sin"), floats=True, reroute=Reroute.COMPLEX, cost=3),
-    Record("cos", cos, spelled("cos"), floats=True, reroute=Reroute.COMPLEX, cost=3),
 ]

@@ -65,7 +65,15 @@ def half_power(x: Expr) -> Expr:
     return sqrt(x) if x.is_complex else where(x == -INF, INF, abs(sqrt(x)))
 
 
-@op(holomorphic(lambda g, x: [monomial(g, half_power(x), -0.5, -3)]))
+@op(holomorphic(lambda g, c, x: [inverse_root_grad(g, x), -1.5 * shrink(inverse_root_grad(scale(g, c), x), x)]))
+def inverse_root_grad(c: Expr, x: Expr) -> Expr:
+    """-c / (2 x √x)."""
+    (mc, ec), (mx, ex), (mr, er) = split(c), split(x if x.is_complex else abs(x)), split(half_power(x))
+    special = where(isinf(x), 0, ldexp(shrink(mc, -2 * mx * mr), ec - ex - er))
+    return branch(~moderate(x, 0.6), special, shrink(c, -2 * x * half_power(x)))
+
+
+@op(holomorphic(lambda g, x: [inverse_root_grad(g, x)]))
 def inverse_root(x: Expr) -> Expr:
     return divide(1, half_power(x))
 

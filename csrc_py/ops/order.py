@@ -98,6 +98,19 @@ RECORDS = [
         families="if",
         rounds=True,
     ),
+    Record(
+        "hardtanh",
+        lambda x, low, high: where(x <= low, low, where(x >= high, high, x)),
+        spelled(
+            "hardtanh",
+            lambda input, min_val=-1.0, max_val=1.0: (input, min_val, max_val) if min_val <= max_val else None,
+        )
+        | spelled("relu6", lambda input: (input, 0, 6)),
+        3,
+        families="f",
+        rounds=True,
+        parameters=2,
+    ),
     Record("relu", relu, spelled("relu"), families="if"),
     Record(
         "where",

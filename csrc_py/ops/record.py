@@ -41,6 +41,7 @@ class Reroute(Enum):
     NEVER = auto()
     COMPLEX = auto()  # on complex tensors
     GRADIENT = auto()  # on those, and on real ones that need a gradient
+    PRODUCT = auto()  # if a gradient is needed: of a square, however small, and of large complex factors
     ALWAYS = auto()  # on all floating and complex tensors
 
 

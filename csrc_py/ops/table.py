@@ -1,10 +1,40 @@
 """Every op's record by name, and the programs of single ops."""
 
 from csrc_py.ir.program import Program, Step, build
-from csrc_py.ops import arithmetic, chains, conversions, division, elementary, order, polar, power
+from csrc_py.ops import (
+    activations,
+    arcs,
+    arithmetic,
+    chains,
+    conversions,
+    division,
+    elementary,
+    exponentials,
+    norms,
+    order,
+    polar,
+    power,
+    rounding,
+    trigonometry,
+)
 from csrc_py.ops.record import Record
 
-_FAMILIES = (arithmetic, chains, conversions, division, elementary, order, polar, power)
+_FAMILIES = (
+    activations,
+    arcs,
+    arithmetic,
+    chains,
+    conversions,
+    division,
+    elementary,
+    exponentials,
+    norms,
+    order,
+    polar,
+    power,
+    rounding,
+    trigonometry,
+)
 
 RECORDS: dict[str, Record] = {record.name: record for family in _FAMILIES for record in family.RECORDS}
 SINGLE: dict[str, Program] = {

@@ -11,7 +11,7 @@ from torch import Tensor
 from csrc_py.ir.program import Marks, Program, Step, Vjp, build
 from csrc_py.ir.promotion import Kind
 from csrc_py.ops.record import Keeps, Setting
-from csrc_py.planning.graph import Graph, sole_op, trace
+from csrc_py.planning.graph import Graph, Signature, sole_op, trace
 
 
 class Saving(NamedTuple):
@@ -38,13 +38,17 @@ def saving(graph: Graph, wanted: Marks, boxed: bool) -> Saving:
 
 
 @lru_cache(maxsize=1024)
-def unkept(program: Program, dtypes: tuple[torch.dtype, ...], wanted: Marks) -> tuple[int, ...]:
+def unkept(program: Program, signature: Signature, wanted: Marks) -> tuple[int, ...]:
     """The operands that our backward reads and torch's does not, so that users are free to overwrite them."""
     record = None if program.derivations else sole_op(program)
     if record is None or record.keeps is Keeps.INPUTS or not any(wanted):
         return ()
-    graph = trace(program, tuple((dtype, Kind.TENSOR) for dtype in dtypes), Setting(torch.float32))
-    reads = (index for index in graph.gradient(wanted).reads if index < len(wanted))
+    graph = trace(program, signature, Setting(torch.float32))
+    reads = (
+        index
+        for index in graph.gradient(wanted).reads
+        if index < len(wanted) and signature[index][1] is not Kind.NUMBER
+    )
     return tuple(index for index in reads if record.keeps is Keeps.RESULT or not wanted[index])
 
 

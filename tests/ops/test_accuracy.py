@@ -7,10 +7,12 @@ import mpmath as mp
 import numpy as np
 import pytest
 import torch
-from exact import EXACT, GRADIENT_LIMIT, Exact, errors, spread
+from exact import CHAIN_OPS, EXACT, GRADIENT_LIMIT, Exact, errors, spread
 from table import INTEGERS, POINTWISE, assert_identical, cases, with_gradients
 
 import torch_phi as phi
+from csrc_py.ops.table import SINGLE
+from torch_phi._autograd.evaluation import run
 
 floats = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -25,6 +27,21 @@ def assert_within_limits(case, rows):
 @pytest.mark.parametrize("case", EXACT, ids=lambda case: case.name + "-complex" * case.complex)
 def test_value_and_gradient_over_the_whole_range(case, dtype, device):
     assert_within_limits(case, errors(case, getattr(phi, case.name), dtype, 2000, device))
+
+
+@floats
+@pytest.mark.parametrize("case", CHAIN_OPS, ids=lambda case: case.name + "-complex" * case.complex)
+def test_chain_ops_over_the_whole_range(case, dtype, device):
+    numbers = {"softplus": (1.0, 20.0), "elu": (1.0,)}.get(case.name, ())
+    assert_within_limits(case, errors(case, lambda x: run(SINGLE[case.name].text, x, *numbers)[0], dtype, 600, device))
+
+
+@floats
+@pytest.mark.parametrize("y", [0.3, 0.002, 0.75, 0.998])
+def test_a_fractional_power_of_a_real_number(y, dtype, device):
+    held = float(dtype(y))
+    case = Exact("sqrt", False, 2, lambda x: x**held, lambda g, x: [g * held * x**held / x])
+    assert_within_limits(case, errors(case, lambda x: phi.pow(x, y), dtype, 1500, device))
 
 
 @floats

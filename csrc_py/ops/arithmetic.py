@@ -182,7 +182,7 @@ RECORDS = [
         mixed=True,
         autocast="cuda",
         keeps=Keeps.RESULT,
-        reroute=Reroute.COMPLEX,
+        reroute=Reroute.GRADIENT,
         cost=2,
     ),
     Record(

@@ -10,15 +10,26 @@ from csrc_py.ir.primitives import alarm, detach
 from csrc_py.ir.program import SUM
 from csrc_py.ops.record import Record, Reroute, spelled
 
-_CASTS = {
-    "bool": torch.bool,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "float": torch.float32,
-    "double": torch.float64,
-    "cfloat": torch.complex64,
-    "cdouble": torch.complex128,
+CASTS = {
+    torch.bool: "bool",
+    torch.float16: "half",
+    torch.bfloat16: "bfloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.complex64: "cfloat",
+    torch.complex128: "cdouble",
 }
+
+
+def requested_dtype(input: Any, *args: Any, **kwargs: Any) -> torch.dtype | None:
+    """The dtype that a call of `to`, `type` or `type_as` asks for, if it asks for nothing else new."""
+    dtype = input.dtype
+    for x in (*args, *kwargs.values()):
+        device = torch.device(x) if isinstance(x, str) else getattr(x, "device", x)
+        if not isinstance(x, torch.dtype) and device != input.device:
+            return None
+        dtype = x if isinstance(x, torch.dtype) else getattr(x, "dtype", dtype)
+    return dtype if args or kwargs else None
 
 
 def _same(x: Expr) -> Expr:
@@ -32,10 +43,7 @@ def _cast(name: str, dtype: torch.dtype) -> Record:
         return None if input.dtype == dtype else (input,)
 
     def to(input: Any, *args: Any, **kwargs: Any) -> tuple[Any] | None:
-        given = [*args, *kwargs.values()]
-        places = [getattr(x, "device", x) for x in given if not isinstance(x, torch.dtype)]
-        wanted = [getattr(x, "dtype", x) for x in given if not isinstance(x, torch.device)]
-        return named(input) if wanted == [dtype] and places in ([], [input.device]) else None
+        return named(input) if requested_dtype(input, *args, **kwargs) == dtype else None
 
     spellings = spelled(name, named) | spelled("to type type_as", to)
     return Record(name, _same, spellings, to=dtype, rounds=True)
@@ -79,7 +87,7 @@ RECORDS = [
     ),
     Record("real_to_complex", lambda x: pair(x, 0), families="f", floats=True),
     Record("imag_to_complex", lambda x: pair(0, x), families="f", floats=True),
-    *(_cast(name, dtype) for name, dtype in _CASTS.items()),
+    *(_cast(name, dtype) for dtype, name in CASTS.items()),
     Record("autocast", _same, widens=True, cost=0),
     Record("clone", _same, spelled("clone")),
     Record("detach", detach, spelled("detach"), view=True, differentiable=False, cost=0),

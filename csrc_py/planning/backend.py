@@ -28,7 +28,7 @@ class Plan:
     def __init__(self, call: Call) -> None:
         self.call, self.graph = call, call.graph
         forms = {(o.shape, o.device) for o in call.operands if o.device}
-        self.same_shapes = len(forms) == 1 and not any(o.summed for o in call.outputs)  # nothing is broadcast
+        self.same_shapes = len(forms) == 1 and (call.outputs[0].shape, call.device) in forms  # nothing is broadcast
 
 
 class Backend(Protocol):

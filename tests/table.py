@@ -129,6 +129,40 @@ def with_gradients(function, *operands, upstream=None):
     return result.detach(), *torch.autograd.grad(result, tensors, upstream, materialize_grads=True)
 
 
+_FREE = ("view", "select", "squeeze", "as_strided", "empty", "detach", "alias", "real", "imag", "conj", "slice")
+_FREE += (
+    "resolve",
+    "to",
+    "split",
+    "chunk",
+    "narrow",
+    "result_type",
+    "reshape",
+    "contiguous",
+    "type_as",
+    "is_",
+    "promote",
+)
+
+
+def work(function, *args):
+    """The names of our kernels that a call runs, and of the torch ops that it runs outside them and that do work."""
+    with torch.profiler.profile() as profile:
+        function(*args)
+    ours, torchs = [], []
+    for event in profile.events():
+        outer = event
+        while outer.cpu_parent and not outer.name.startswith("torch_phi::"):
+            outer = outer.cpu_parent
+        if event.name.startswith("torch_phi::"):
+            ours.append(event.name[11:])
+        elif event.name.startswith("aten::") and not outer.name.startswith("torch_phi::"):
+            torchs += [event.name[6:]] * (
+                not event.name[6:].lstrip("_").removeprefix("un").startswith((*_FREE, "bind"))
+            )
+    return ours, torchs
+
+
 def assert_identical(actual, expected):
     """Equal dtypes, shapes and bits, except that any NaN equals any other."""
     torch.testing.assert_close(*(_parts(x) for x in (actual, expected)), rtol=0, atol=0, equal_nan=True)

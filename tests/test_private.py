@@ -38,7 +38,7 @@ def inside(context):
         (lambda: _private.profiler._is_profiler_enabled, inside(torch.profiler.profile)),
         (_private.any_autocast, inside(lambda: torch.autocast("cpu"))),
         (_private.torch_function_modes, inside(lambda: torch.device("cpu"))),
-        (lambda: _private.in_mode(torch.overrides.TorchFunctionMode), inside(lambda: torch.device("cpu"))),
+        (lambda: _private.modes_of(torch.overrides.TorchFunctionMode), inside(lambda: torch.device("cpu"))),
     ],
 )
 def test_each_probe_sees_its_setting(probe, wrapper):
@@ -106,10 +106,20 @@ def test_checkpoints_take_their_function_second():
     assert names == ["recompute_fn", "run_function"]
 
 
-def test_writes_are_counted_outside_inference_mode():
+def test_writes_are_counted():
     assert _private.version(x.clone().add_(1)) == 1
-    with torch.inference_mode():
-        assert _private.version(x.clone()) is None
+
+
+def test_the_autograd_setting_sees_what_a_body_may_enter():
+    outer, hooks = _private.autograd_setting(), lambda: torch.autograd.graph.saved_tensors_hooks(int, int)
+    for wrapper in (inside(torch.no_grad), inside(hooks), inside(forward_ad.dual_level), lambda f: torch.vmap(f)(x)):
+        assert observed(_private.autograd_setting, wrapper) != outer
+        assert not observed(lambda: _private.in_custom_function(outer), wrapper)
+
+    class Probe(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * _private.in_custom_function(outer))
+
+    assert Probe.apply(x).all()
 
 
 def test_a_jagged_tensor_remembers_its_lengths():

@@ -4,8 +4,9 @@ Only what every call needs is bound on import, so that a rename in torch breaks 
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.autograd import forward_ad
 from torch.autograd import profiler as profiler
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 any_autocast = torch._C._is_any_autocast_enabled
@@ -166,7 +168,14 @@ def decorated(context: Callable[[], Any], function: F) -> F:
 
 
 def is_higher_order(function: object) -> bool:
-    return isinstance(function, torch._ops.HigherOrderOperator)
+    """Whether it is an op that takes functions, other than that of `traced_under`."""
+    return isinstance(function, torch._ops.HigherOrderOperator) and not is_traced_under(function)
+
+
+def is_traced_under(function: object) -> bool:
+    from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
+
+    return function is dynamo_bypassing_wrapper
 
 
 def checkpoint_patches(wrap: Callable[[Any], Any]) -> list[tuple[type, str, Any]]:
@@ -182,11 +191,30 @@ def checkpoint_patches(wrap: Callable[[Any], Any]) -> list[tuple[type, str, Any]
     ]
 
 
-def in_mode(kind: type) -> bool:
-    """Whether a torch function mode of this class is active in this thread."""
-    return torch_function_modes() and any(
-        isinstance(mode, kind) for mode in torch.overrides._get_current_function_mode_stack()
+def modes_of(kind: type[T]) -> list[T]:
+    """The torch function modes of a class that are active in this thread, from the outermost."""
+    stack = torch.overrides._get_current_function_mode_stack() if torch_function_modes() else []
+    return [mode for mode in stack if isinstance(mode, kind)]
+
+
+@cache
+def hide_from_dynamo(function: F) -> F:
+    """Where torch.compile has given up on the caller, it leaves alone this function and all that it calls."""
+    frames: Any = torch._C._dynamo.eval_frame
+    frames.set_code_exec_strategy(
+        function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     )
+    return function
+
+
+def traced_under(wrap: Any, instead: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """While torch.compile traces: trace a function into a graph of its own, which is to run as `wrap(graph)`.
+
+    In forward mode, which that graph could not see, trace `instead(function)`.
+    """
+    if _admit("run"):
+        return instead(function)(*args, **kwargs)
+    return torch.ops.higher_order.dynamo_bypassing_wrapper(wrap, lambda: function(*args, **kwargs))
 
 
 def despite_side_effects(function: Callable[[], Any]) -> Any:
@@ -196,11 +224,102 @@ def despite_side_effects(function: Callable[[], Any]) -> Any:
     return function()
 
 
-def version(x: Tensor) -> int | None:
-    """The count of writes to a tensor, or None where it cannot be known."""
-    return None if torch.compiler.is_dynamo_compiling() or x.is_inference() else x._version
+def version(x: Tensor) -> int:
+    """The count of writes to a tensor that was not made in inference mode."""
+    return x._version
+
+
+def autograd_setting() -> tuple[object, ...]:
+    """Grad mode, then all else that decides how autograd records an op. A Function's forward turns off forward mode."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    level = torch._C._functorch.maybe_current_level()
+    return torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled(), hooks, level, forward_ad._current_level
+
+
+def in_custom_function(outer: tuple[object, ...]) -> bool:
+    """Whether a Function's forward has been entered since that `autograd_setting`."""
+    return bool(outer[1]) and not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def transforming() -> bool:
+    """Whether a tensor may be differentiated whatever its `requires_grad` says."""
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def jit_tracing() -> bool:
+    return _is_tracing()
+
+
+def shares_memory(x: Tensor | None, other: Tensor) -> bool:
+    """Under a transform, whose tensors hide their memory, any two may."""
+    return x is not None and (_are_functorch_transforms_active() or torch._C._is_alias_of(x, other))
+
+
+def copy_saved(node: Any, target: Tensor) -> bool:
+    """Have a Function's node keep copies of the saved tensors that share memory with `target`, if it can."""
+    try:
+        for saved, raw in zip(node.saved_tensors, node._raw_saved_tensors, strict=True):
+            if shares_memory(saved, target):
+                raw.register_hooks(torch.clone, lambda x: x)
+    except RuntimeError:  # it has hooks already
+        return False
+    return True
+
+
+def hollow(kind: type[T], shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> T:
+    """A tensor of a subclass, with no memory."""
+    return Tensor._make_wrapper_subclass(kind, shape, strides, dtype=dtype, device=device)  # type: ignore[attr-defined]
+
+
+def become(x: Tensor, value: Any) -> None:
+    """Make x the very object of a plain tensor with this value, unless a tracer or autograd holds on to x."""
+    with without_torch_function():
+        if type(value) is Tensor and not intercepted() and x._use_count() == 1 and not weakref.getweakrefs(x):
+            torch.utils.swap_tensors(x, value.view_as(value))
 
 
 def cached_lengths(jagged: Any) -> tuple[int | None, int | None]:
     """The least and greatest row length of a jagged tensor, on which the shape of its padded form depends."""
     return jagged._maybe_min_seqlen, jagged._maybe_max_seqlen
+
+
+@contextmanager
+def without_mode(kind: type) -> Iterator[None]:
+    """Suspend the innermost torch function modes, as far as they are of this class."""
+    with ExitStack() as stack:
+        while isinstance(torch.overrides._get_current_function_mode(), kind):
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        yield
+
+
+def storage_key(x: Tensor) -> int:
+    """The same for fake tensors that share memory."""
+    return x.untyped_storage()._cdata
+
+
+def any_transformed(values: Iterable[object]) -> bool:
+    """Whether one of these is a tensor inside a torch.func transform."""
+    return any(isinstance(x, Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(x) for x in values)
+
+
+def opens_forward_mode(nodes: Iterable[torch.fx.Node]) -> bool:
+    return any(node.target is torch._C._enter_dual_level for node in nodes)
+
+
+def checkpoint_options(body: torch.fx.GraphModule) -> dict[str, Any]:
+    """The `context_fn` of a traced checkpoint, which Dynamo takes out of its arguments."""
+    return {"context_fn": body.meta["_checkpoint_context_fn"]} if "_checkpoint_context_fn" in body.meta else {}
+
+
+def check_mode(mode: str) -> None:
+    """Raises for what is not a mode of torch.compile."""
+    torch._inductor.list_mode_options(mode)
+
+
+def with_cuda_graphs(module: torch.fx.GraphModule, inputs: Any) -> Callable[..., Any]:
+    """torch's back end "cudagraphs", which captures eager kernels and so does not need Inductor to know them."""
+    return torch._dynamo.lookup_backend("cudagraphs")(module, inputs)
+
+
+def with_inductor(module: torch.fx.GraphModule, inputs: Any, mode: str | None, options: Any) -> Callable[..., Any]:
+    return torch._TorchCompileInductorWrapper(mode, options, None)(module, inputs)

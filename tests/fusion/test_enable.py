@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from table import POINTWISE, SINGLES, assert_identical, cases, with_gradients
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -24,7 +25,7 @@ def enabled():
 @cases(SINGLES, [op for op in POINTWISE if hasattr(torch, op.name)])
 def test_functions_and_methods(op, dtype):
     operands = op.operands(dtype, grad=True)
-    left_alone = op.name in ("exp", "log", "sqrt", "conj_physical") and not dtype.is_complex
+    left_alone = op.name in ("exp", "conj_physical") and not dtype.is_complex
     for function in filter(None, (getattr(torch, op.name), getattr(torch.Tensor, op.name, None))):
         with phi.enable():
             result = function(*operands)
@@ -59,7 +60,7 @@ def test_other_spellings():
 def test_what_it_cannot_improve_is_left_alone():
     x = torch.arange(4)
     with phi.enable(), torch.profiler.profile() as profile:
-        x.abs(), x % 2, x.float().exp(), x.float().abs_(), (x * 1j).real
+        x.abs(), x % 2, x.float().exp(), x.float().sqrt(), x.float() * x.float(), x.float().abs_(), (x * 1j).real
     assert not [event for event in profile.events() if "torch_phi" in event.name]
 
 
@@ -146,3 +147,41 @@ def test_reductions_and_overriding_subclasses_stay_torchs():
         assert torch.max(x, out=torch.empty(())) == x.max(dim=torch.tensor(1)).values == 2
         assert torch.abs(x.as_subclass(Loud)) == "mine"
         assert rerouted(torch.nn.Parameter(x).abs())
+
+
+def test_a_bare_statement_warns():
+    with pytest.warns(RuntimeWarning, match="does nothing by itself"):
+        phi.enable()
+
+
+COMPLEX_CALLS = {
+    "norm": lambda z: torch.linalg.norm(z),
+    "vector_norm": lambda z: torch.linalg.vector_norm(z, dim=0),
+    "method": lambda z: z.norm(),
+    "quotient": lambda z: (z / z.flip(0)).abs().prod() * 13e19,
+    "l1_loss": lambda z: F.l1_loss(z, torch.zeros_like(z), reduction="sum") * (13 / 17),
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX_CALLS)
+def test_complex_norms_and_quotients_do_not_overflow(name):
+    z = torch.tensor([3e19 + 4e19j, 12e19j])
+    value, grad = with_gradients(phi.enable()(COMPLEX_CALLS[name]), z, upstream=1)
+    assert_close(value, torch.tensor(13e19))
+    assert grad.isfinite().all()
+
+
+def test_writes_that_torch_tolerates():
+    def program(r, phase, a):
+        phase, a, total = phase * 1, a * 1, 0
+        for _ in range(3):
+            total = total + torch.polar(r, phase).real.sum()
+            phase += 0.25
+        a[:1] = a[:1].sqrt()
+        b = a * 1
+        total = total + (1 / b).tanh().real.sum() + F.l1_loss(b, a * 2) + b.exp().imag.sum()
+        b.zero_()
+        return total + a.real.sum()
+
+    operands = torch.rand(3) + 1, torch.rand(3), torch.randn(3, dtype=torch.complex64)
+    assert_close(with_gradients(phi.enable()(program), *operands), with_gradients(program, *operands))

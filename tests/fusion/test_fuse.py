@@ -3,15 +3,17 @@
 import copy
 import pickle
 import random
+import weakref
 from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from table import assert_identical, sample, with_gradients
+from table import assert_identical, sample, with_gradients, work
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
 
@@ -149,14 +151,11 @@ def test_methods_and_captured_stand_ins():
     assert Scale()(torch.ones(2)).tolist() == [10, 10]
 
 
-def update(x):
-    x += 1
-    return x
-
-
 def without_gradient(x):
+    y = x * 2
     with torch.no_grad():
-        return x.abs()
+        frozen = y.abs() + x
+    return y * frozen
 
 
 def changing_constant(x):
@@ -164,45 +163,164 @@ def changing_constant(x):
     return x + k + k.add_(1)
 
 
-class Rounding(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x // 1)
+def late_write(x):
+    k = torch.full_like(x, 2).contiguous() @ torch.eye(3)
+    y = (x + k).sin()
+    y.sum().item()
+    k.zero_()
+    return y
 
 
-REFUSED = [
-    (without_gradient, "no_grad"),
-    (Rounding.apply, "autograd.Function"),
-    (changing_constant, "in-place write"),
-    (lambda x: x.sum(), "sum"),
-    (lambda x: torch.mean(x), "mean"),
-    (lambda x: torch.cat([x, x]), "cat"),
-    (lambda x: x[0], "indexing"),
-    (lambda x: x if x > 0 else -x, "branch"),
-    (lambda x: x @ x, "matmul"),
-    (lambda x: x.shape, "shape"),
-    (lambda x: x.abs_(), "abs_"),
-    (lambda x: float(x), "float"),
-    (lambda x: phi.diag(x), "diag"),
-    (lambda x: phi.transpose(x, [0]), "transpose"),
-    (lambda x: phi.permute_copy(x, [0]), "permute_copy"),
-    (lambda x: torch.exp(x, out=torch.ones(1)), "out="),
-    (lambda x: torch.ones(1).add_(x), "add_"),
-    (update, "in-place"),
+def own_writes(x):
+    y = x * 2
+    alias = y
+    y += 1
+    y.mul_(x).clamp_(min=0.7)
+    torch.nn.functional.hardtanh(y, 0, 5, inplace=True)
+    y[0] = 5
+    y /= 2
+    return alias
+
+
+def write_behind_a_view(x):
+    y = x * 1j
+    part, column = y.real, y[None]
+    y += 1
+    column.T.mul_(x[0])
+    return part
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 1)
+    backward = staticmethod(lambda ctx, grad: -grad)
+
+
+MIXED = [
+    without_gradient,
+    changing_constant,
+    late_write,
+    own_writes,
+    write_behind_a_view,
+    lambda x: Reversal.apply(x) * x,
+    lambda x: torch.cat([x * 2, x, x]).exp(),
+    lambda x: (x + 1)[1] * x,
+    lambda x: x.sin() if (x * x).sum() > 0 else -x,
+    lambda x: (x * x) @ x.cos() + float((x * 2).max().detach()),
+    lambda x: phi.diag(x * 2) + phi.permute_copy(x + 1, [0]),
+    lambda x: x * phi.exp(x.detach() * 2, out=torch.ones(3)) + torch.exp(x.detach(), out=torch.ones(3)),
+    lambda x: torch.ones(3).add_(x * x) + (x + 1).new_ones(3) + torch.zeros_like(x * 2, dtype=torch.int64),
+    lambda x: checkpoint(lambda y: y.abs().sqrt() * x, x * 2, use_reentrant=False) + x,
+    lambda x: checkpoint(phi.fuse(lambda y: y.abs().sqrt() * x), x * 2, use_reentrant=False) + x,
+    lambda x: torch.vmap(torch.func.grad(lambda y: (y * y).abs()))(x) * x,
 ]
 
 
-@pytest.mark.parametrize("body, name", REFUSED, ids=[name for _, name in REFUSED])
-def test_anything_else_is_refused_by_name(body, name):
-    with pytest.raises(NotImplementedError, match=f"fuse: .*{name}"):
-        phi.fuse(body)(torch.ones(1))
+@pytest.mark.parametrize("body", MIXED)
+def test_what_does_not_fuse_runs_in_torch_between_the_kernels(body):
+    x = torch.rand(3) + 0.5
+    assert_close(with_gradients(phi.fuse(body), x), with_gradients(body, x))
 
 
-def test_strings_and_escaped_values_are_refused():
-    with pytest.raises(TypeError, match=r"add.*str"):
-        phi.fuse(lambda x: x + "__import__('os')")(torch.ones(1))
-    escaped = []
-    phi.fuse(escaped.append)(torch.ones(1))
-    with pytest.raises(RuntimeError, match="used outside"):
-        escaped[0] + 1
+def test_a_custom_function_on_a_fused_value_is_refused_by_name():
+    with pytest.raises(NotImplementedError, match=r"fuse: .*autograd.Function"):
+        phi.fuse(lambda x: Reversal.apply(x * 2))(torch.ones(1, requires_grad=True))
+
+
+def test_a_body_sees_tensors_and_its_own_arguments():
+    def body(z, log, box):
+        size = z.abs() * 2
+        facts = [(x.shape, x.size(-1), x.dim(), x.ndim, x.numel(), len(x), x.dtype, x.device) for x in (z, size)]
+        facts += [
+            (torch.is_tensor(x), x.is_complex(), torch.is_floating_point(x), x.requires_grad, x.stride())
+            for x in (z, size, size > 1)
+        ]
+        log.append(size)
+        box.half = size / 2
+        return facts, size
+
+    z = torch.randn(2, 3, dtype=torch.complex64).T.requires_grad_()
+    log, box = [], SimpleNamespace()
+    assert work(phi.fuse(body), z, [], box) == (["fuse"], [])
+    (facts, size), (expected, wanted) = phi.fuse(body)(z, log, box), body(z, [], SimpleNamespace())
+    assert facts == expected
+    assert type(log[0]) is type(box.half) is torch.Tensor
+    assert_close((size, log[0], box.half), (wanted, wanted, wanted / 2))
+    assert_close(*(torch.autograd.grad(x.sum(), z) for x in (log[0], wanted)))
+
+
+def test_a_detached_input_gets_none_and_its_graph_is_let_go():
+    x, w, state = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True), torch.zeros(2)
+    for body in (lambda: x * w.detach(), lambda: x * (w * 2).detach(), lambda: x * (w > 0) + torch.ones_like(w)):
+        assert torch.autograd.grad(phi.fuse(body)().sum(), w, allow_unused=True) == (None,)
+    for _ in range(2):
+        y = x.exp()
+        state = phi.fuse(lambda state, y: 0.9 * state + 0.1 * (y * 1).detach())(state, y)
+        (y * state).sum().backward()
+    assert not state.requires_grad
+
+
+def test_an_op_means_the_same_fused_as_alone():
+    def outcome(function, *args):
+        try:
+            return function(*args)
+        except (RuntimeError, TypeError) as error:
+            return type(error)
+
+    n, mask = torch.tensor([3, -5], dtype=torch.int16), torch.zeros(1)
+    for body in [
+        lambda: torch.sub(torch.tensor([100.0]), torch.tensor([100], dtype=torch.uint8), alpha=3),
+        lambda: n.clamp(-32768, 32768),
+        lambda: n**-1,
+        lambda: torch.add(n, n, alpha=0.5),
+        lambda: (n > 0) - 1,
+        lambda: n.half().masked_fill(n > 0, 1e9),
+        lambda: n.to(torch.uint8) < 300,
+        lambda: (n * 1).add_(0.5),
+        lambda: n + "text",
+        lambda: n.float() + torch.ones(3),
+        *(lambda z=z: (z * mask).angle() for z in (-1 - 1j, -1 + 1j, 1 - 1j)),
+        *(lambda z=z: (torch.tensor([z]) * mask / -2 - mask).angle() for z in (-1 - 1j, -1 + 1j, 1 - 1j)),
+    ]:
+        ours, theirs = outcome(phi.fuse(body)), outcome(body)
+        assert ours is theirs if isinstance(theirs, type) else assert_identical(ours, theirs) is None
+
+
+def test_integer_arithmetic_inside_a_chain_has_no_gradient():
+    x, i = torch.rand(4), torch.arange(4)
+    assert with_gradients(phi.fuse(lambda x: x * (i % 2)), x, upstream=1)[1].tolist() == [0, 1, 0, 1]
+
+
+def test_an_inference_tensor_may_be_an_input():
+    with torch.inference_mode():
+        phase = torch.rand(3)
+    assert_close(with_gradients(phi.fuse(lambda r: (r + phase).sin()), torch.zeros(3), upstream=1)[1], phase.cos())
+
+
+def test_a_long_chain_is_split_and_nested_powers_stay_small():
+    def iterate(z, c, rounds):
+        for _ in range(rounds):
+            z = z**2 + c
+        return z
+
+    z, c = (torch.randn(5, dtype=torch.complex128) / 10 for _ in range(2))
+    assert len(work(phi.fuse(iterate), z, c, 700)[0]) == 11
+    assert_close(with_gradients(phi.fuse(iterate), z, c, 700), with_gradients(iterate, z, c, 700))
+
+
+def test_many_inputs_are_split_too():
+    terms = [torch.rand(3) for _ in range(60)]
+    assert_close(with_gradients(phi.fuse(lambda *xs: sum(xs)), *terms), with_gradients(lambda *xs: sum(xs), *terms))
+
+
+def test_a_body_holds_no_tensor_that_it_has_done_with():
+    def body(x):
+        for _ in range(5):
+            x = torch.fft.fft(x * 0.5 + 1)
+            seen.append(weakref.ref(x))
+        return sum(ref() is not None for ref in seen)
+
+    seen = []
+    assert phi.fuse(body)(torch.ones(4)) == 1
 
 
 def test_lanes_past_the_end_divide_by_nothing():
@@ -235,11 +353,6 @@ def test_results_share_no_more_of_the_graph_than_they_must():
 def test_a_captured_tensor_is_read_when_it_is_used_in_inference_mode():
     with torch.inference_mode():
         assert phi.fuse(changing_constant)(torch.zeros(1)).item() == 3
-
-
-def test_a_result_that_would_hide_stand_ins_is_refused():
-    with pytest.raises(TypeError, match="not SimpleNamespace"):
-        phi.fuse(lambda x: SimpleNamespace(y=x * 2))(torch.ones(1))
 
 
 class Holder(torch.nn.Module):

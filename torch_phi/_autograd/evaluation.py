@@ -15,7 +15,7 @@ from csrc_py.backends import torch_calls
 from csrc_py.ir.program import Jvp, Marks, Program, Step, build, read
 from csrc_py.ir.promotion import NUMBER_DTYPES, Kind, inexact
 from csrc_py.ir.storage import computed_as
-from csrc_py.ops.record import ROUNDINGS, Keeps, Record
+from csrc_py.ops.record import ROUNDINGS, Record
 from csrc_py.ops.table import SINGLE
 from csrc_py.planning.backend import Alarm, Plan
 from csrc_py.planning.call import CPU, Call, Operand
@@ -28,7 +28,7 @@ from torch_phi._autograd.paths import PLAIN, Detour, detour, override, plain
 from torch_phi._private import intercepted, profiler, torch_function_modes
 
 Bound = Callable[..., Sequence[Tensor]]
-_NUMBERS = {**NUMBER_DTYPES, torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
+NUMBERS = {**NUMBER_DTYPES, torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
 
 
 def evaluate(program: Program, operands: Sequence[Any]) -> Sequence[Tensor]:
@@ -145,9 +145,10 @@ def _recording(program: Program, name: str, wanted: Marks, operands: Sequence[An
 
 def _keeping_copies(program: Program, record: Record, wanted: Marks, operands: Sequence[Any]) -> Bound:
     """Where torch's op lets users overwrite an input that our backward reads, the Function keeps a copy of it."""
-    if record.keeps is Keeps.INPUTS or not (copied := unkept(program, tuple(x.dtype for x in operands), wanted)):
+    signature = tuple((NUMBER_DTYPES.get(type(x)) or x.dtype, kind_of(x)) for x in operands)
+    if not (copied := unkept(program, signature, wanted)):
         return _recording(program, record.name, wanted, operands)
-    if len({(x.shape, x.device) for x in operands}) == 1:
+    if len({(x.shape, x.device) for x in operands if isinstance(x, Tensor)}) == 1:
         both = _recording(with_copies(program, copied), record.name, wanted, operands)
         return lambda *operands: both(*operands)[:1]
 
@@ -165,9 +166,6 @@ def _watched(program: Program) -> Program:
 
 def _detour(program: Program, operands: Sequence[Any]) -> Sequence[Tensor]:
     if is_dynamo_compiling():
-        for x in operands:
-            if hasattr(x, "tape"):
-                return [x.tape.step(program.steps[0].op, *operands)]
         return private.graph_call("run", program.text, *operands)
     way = detour(operands)
     if way is Detour.OVERRIDE:
@@ -188,7 +186,7 @@ def kind_of(x: object) -> Kind:
 
 def _boxed(number: Any, device: torch.device) -> Tensor:
     """A number as a 0-d tensor beside the others, since a CUDA graph can hold no CPU tensor."""
-    dtype = _NUMBERS[type(number)]
+    dtype = NUMBERS[type(number)]
     if device.type == "mps" and inexact(dtype):  # which has no doubles
         dtype = torch.complex64 if dtype.is_complex else torch.float32
     if isinstance(number, torch.SymInt | torch.SymFloat):  # the product keeps it an input of the compiled graph

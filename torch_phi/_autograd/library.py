@@ -91,7 +91,7 @@ def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list
     signature = tuple(zip(dtypes, _kinds(program, kinds, len(tensors)), strict=True))
     graph = trace(read(program), signature, Setting(torch.get_default_dtype(), any(x.is_cuda for x in tensors)))
     forward = partial(with_torch_calls if foreign(tensors) else private.below_autograd(_pointwise), program, kinds)
-    copied = unkept(graph.program, dtypes, wanted)
+    copied = unkept(graph.program, signature, wanted)
     tensors = [x.clone() if index in copied else x for index, x in enumerate(tensors)]
     return list(private.single_level(Registered)(Level(graph, kinds, forward), *tensors))
 

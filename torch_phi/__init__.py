@@ -26,6 +26,8 @@ from torch_phi._api.pointwise import (
     sgn,
     sqrt,
 )
+from torch_phi._compile.backend import compile
+from torch_phi._compile.explain import explain
 from torch_phi._fusion.enable import enable
 from torch_phi._fusion.fuse import fuse
 
@@ -33,6 +35,7 @@ __all__ = [
     "abs",
     "angle",
     "atan2",
+    "compile",
     "complex",
     "compress",
     "conj",
@@ -41,6 +44,7 @@ __all__ = [
     "elementwise_pow",
     "enable",
     "exp",
+    "explain",
     "floor_divide",
     "functions",
     "fuse",

@@ -134,6 +134,13 @@ def two_process_checks(rank, store):
     loss(parallel := torch.nn.parallel.DistributedDataParallel(model), x[rank]).backward()
     assert_close(parallel.module.weight.grad, expected)
 
+    def chained(x):
+        return (torch.complex(*parallel(x).relu().chunk(2, -1)).abs() ** 0.3).mean()
+
+    parallel.zero_grad()
+    phi.compile(chained)(x[rank]).backward()
+    assert_close(model.weight.grad, expected)
+
     mesh = init_device_mesh("cpu", (2,))
     for op in OPS:
         for other in (Replicate(), Shard(0))[: op.arity]:

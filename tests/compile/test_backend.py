@@ -45,7 +45,7 @@ def test_each_region_is_one_kernel_each_way():
     compiled(*operands)
     ours, torchs = work(compiled, *operands)
     assert ours == ["fuse", "fuse", "div"]
-    assert set(torchs) == {"fft_fft", "_fft_c2c"}
+    assert set(torchs) == set(work(torch.fft.fft, operands[0])[1])
     assert work(with_gradients, compiled, *operands)[0][3:] == ["div_grad", "fuse_grad", "fuse_grad"]
 
 

@@ -10,7 +10,10 @@ import torch
 from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 
-LARGE = 4 << 20  # bytes; NumPy's threshold for the same advice
+# The bytes from which malloc always maps new pages, so that every step pays for their faults. Smaller blocks it
+# reuses, and there the advice only costs: a virtual machine gives free huge pages back to its host, and is slow to
+# get them again.
+LARGE = 32 << 20
 
 # What Inductor's code allocates with: a third of the time of `torch.empty_strided`. They use the current device.
 _QUICK = {"cpu": _empty_strided_cpu, "cuda": _empty_strided_cuda}

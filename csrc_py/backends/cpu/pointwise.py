@@ -11,6 +11,7 @@ from torch import Tensor
 from csrc_py.backends.cpu import nest
 from csrc_py.backends.cpu.pointwise_kernel import pointwise_kernel
 from csrc_py.backends.cpu.threads import launcher
+from csrc_py.backends.cpu.tiles import COLUMNS, tile_side
 from csrc_py.ir.storage import computed_as
 from csrc_py.planning import layout, memory
 from csrc_py.planning.backend import Alarm, Plan
@@ -52,7 +53,10 @@ def _arrange(dims: list[Dim]) -> tuple[list[Dim], nest.Blocking]:
     if long and dims[0].size <= SHORT_ROW:  # run along the long loop, in blocks that stay in cache for the short ones
         return [dims[long], *dims[:long], *dims[long + 1 :]], [(0, 256, long + 1)]
     if across := layout.crosswise(dims):
-        return [dims[0], dims[across], *dims[1:across], *dims[across + 1 :]], nest.CROSSWISE
+        return [dims[0], dims[across], *dims[1:across], *dims[across + 1 :]], [
+            (0, 256 if dims[0].size > COLUMNS else COLUMNS, 2),
+            (1, 64, 3),
+        ]
     return dims, []
 
 
@@ -70,11 +74,12 @@ class CpuPlan(Plan):
         ]
         dims, blocks = _arrange(call.loops([*tensors, *written]))
 
-        steps = iter(dims[0].strides)
-        sources = tuple(
-            Source(index, None if o.device is None else _stride(next(steps), 2), o.conj, o.neg) for index, o in reads
+        lies = iter(_lie(dims[: 1 + bool(blocks)], k, o.dtype.itemsize) for k, o in enumerate(tensors))
+        sources = tuple(Source(index, next(lies) if o.device else None, o.conj, o.neg) for index, o in reads)
+        targets = tuple(
+            Target(Stride(step) if step < 2 else Stride.SCATTERED, o.dtype.to_real() if o.summed else None)
+            for step, o in zip(dims[0].strides[len(tensors) :], written, strict=True)
         )
-        targets = tuple(Target(_stride(next(steps), 1), o.dtype.to_real() if o.summed else None) for o in written)
         long_rows = dims[0].size >= LONG_ROW and max(dims[0].strides) <= 2 and not blocks
         self.kernel = pointwise_kernel(KernelSpec(call.graph, sources, targets), long_rows)
 
@@ -126,8 +131,12 @@ class CpuPlan(Plan):
         ]
 
 
-def _stride(stride: int, largest: int) -> Stride:
-    return Stride(stride) if stride <= largest else Stride.SCATTERED
+def _lie(dims: list[Dim], tensor: int, itemsize: int) -> Stride:
+    """`dims` has a second loop if rows are short enough to be staged."""
+    if (stride := dims[0].strides[tensor]) <= Stride.DOUBLE:
+        return Stride(stride)
+    tiled = dims[1:] and dims[1].strides[tensor] == 1 and 1 < tile_side(itemsize) <= min(dim.size for dim in dims)
+    return Stride.ACROSS if tiled else Stride.SCATTERED
 
 
 def plan_pointwise(call: Call, threads: int) -> Plan:

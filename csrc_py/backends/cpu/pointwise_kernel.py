@@ -14,6 +14,7 @@ from csrc_py.backends.cpu.access import Access
 from csrc_py.backends.cpu.arithmetic import Arithmetic
 from csrc_py.backends.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
 from csrc_py.backends.cpu.jit import VECTOR_BYTES, compile_kernel
+from csrc_py.backends.cpu.tiles import Stage
 from csrc_py.ir.expr import ELEMENT, UNIFORM, fma, walk
 from csrc_py.ir.primitives import ALARM
 from csrc_py.ir.storage import stored_as
@@ -41,11 +42,13 @@ class _Emitter:
         self.lanes = VECTOR_BYTES // self.widest
         self.heavy = sum(expr.op is fma for expr in self.nodes) > 8  # more than a short formula has
         if long_rows:  # several registers at once hide the latency of a long chain of arithmetic
-            self.lanes *= 4 if self.heavy else 2
+            length = len(walk(self.roots, lazy=True))  # but a very long one would spill them, and compile slowly
+            self.lanes *= 1 if length > 600 else 4 if self.heavy and length < 160 else 2
         self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, UNIFORM)}
         self.live = self.b.variable(vector(I1, [1] * self.lanes))
         self.arithmetic = Arithmetic(self.b, self.lanes, self._flag)
         self.loads: list[tuple[int, Access]] = []
+        self.stages: dict[int, Stage] = {}
         self.slots: list[int] = []
         slot = 2
         for operand, step, _, _ in sources:
@@ -57,6 +60,8 @@ class _Emitter:
                     self._bind((operand, k), self.b.splat(number, self.lanes))
                 slot += parts
             else:
+                if step is Stride.ACROSS:
+                    self.stages[len(self.loads)], step = Stage(self.b, dtype.itemsize), Stride.UNIT
                 self.loads.append((operand, self._access(stored_as(dtype), parts, step)))
                 self.slots.append(slot)
                 slot += 1
@@ -80,6 +85,8 @@ class _Emitter:
         with nest.planes(b, self.slots) as plane, b.loop(plane.sizes[1]) as row:
             strides = [access.stride(known) for access, known in zip(accesses, plane.strides[0], strict=True)]
             starts = [b.at(p, row, stride) for p, stride in zip(plane.pointers, plane.strides[1], strict=True)]
+            for index, stage in self.stages.items():
+                starts[index] = stage.row(starts[index], plane.strides[0][index], row, plane.sizes)
             # A result that the whole row adds to is summed in registers.
             sums = {
                 index: [b.variable(ir.VectorType(store.part, self.lanes)(None)) for _ in range(store.parts)]

@@ -5,9 +5,8 @@ Kernels depend on the element's size in bytes alone. The blocking follows HPTT (
 
 import struct
 from functools import lru_cache, partial
-from math import gcd, prod
+from math import prod
 
-from llvmlite import ir
 from torch import Tensor
 
 from csrc_py.backends.cpu import nest
@@ -15,6 +14,7 @@ from csrc_py.backends.cpu.builder import I64, Builder, Value
 from csrc_py.backends.cpu.jit import VECTOR_BYTES, compile_kernel
 from csrc_py.backends.cpu.pointwise import plan_pointwise
 from csrc_py.backends.cpu.threads import launcher
+from csrc_py.backends.cpu.tiles import Words
 from csrc_py.planning import memory
 from csrc_py.planning.backend import Copier
 from csrc_py.planning.call import Operand
@@ -40,11 +40,7 @@ def _kernel(itemsize: int, width: int, height: int) -> int:
 
     An oblong tile spans its short side, which has no gaps. The last tile of a row overlaps the one before.
     """
-    b, word_bytes = Builder(), gcd(itemsize, 8)
-    word, words = ir.IntType(8 * word_bytes), itemsize // word_bytes
-
-    def lanes(elements: list[int]) -> list[int]:
-        return [element * words + k for element in elements for k in range(words)]
+    b, words = Builder(), Words(itemsize)
 
     def start(index: Value, size: Value, side: int) -> Value:
         return b.intrinsic("smin", I64, [index, b.sub(size, I64(side))])
@@ -55,18 +51,15 @@ def _kernel(itemsize: int, width: int, height: int) -> int:
             i, j = start(column, columns, width), start(row, rows, height)
             origin, target = (b.at(b.at(p, i, along[k]), j, down[k]) for k, p in enumerate((source, result)))
             if width > height:
-                block = b.read(ir.VectorType(word, width * height * words), origin)
-                lines = [b.pick(block, lanes(list(range(k, width * height, height)))) for k in range(height)]
+                block = b.read(words.vector(width * height), origin)
+                lines = [b.pick(block, words.lanes(range(k, width * height, height))) for k in range(height)]
             else:
-                lines = [b.read(ir.VectorType(word, height * words), b.at(origin, k, along[0])) for k in range(width)]
+                lines = [b.read(words.vector(height), b.at(origin, k, along[0])) for k in range(width)]
             if width < height:
                 woven = [k * height + element for element in range(height) for k in range(width)]
-                lines = [b.pick(_concatenate(b, lines), lanes(woven))]
+                lines = [b.pick(_concatenate(b, lines), words.lanes(woven))]
             elif width == height:
-                half = width // 2
-                zips = [lanes([side * width + low + e for e in range(half) for side in (0, 1)]) for low in (0, half)]
-                for _ in range(half.bit_length()):  # log2(width) perfect shuffles transpose a square
-                    lines = [b.shuffle(lines[k], lines[k + half], zipped) for k in range(half) for zipped in zips]
+                lines = words.transposed(b, lines)
             for k, line in enumerate(lines):
                 b.write(line, b.at(target, k, down[1]))
     return compile_kernel(b.module)

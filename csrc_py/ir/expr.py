@@ -301,7 +301,13 @@ def scale(g: Expr, slope: Expr) -> Expr:
     for fixed, other in ((g, slope), (slope, g)):
         if fixed.known is not None and math.isfinite(fixed.known):
             return fixed if fixed.known == 0 else other if fixed.known == 1 else g * slope
-    return where(_vanishes(g) | _vanishes(slope), 0, g * slope)
+    return unless_zero(_vanishes(g) | _vanishes(slope), g * slope)
+
+
+@op()
+def unless_zero(condition: Expr, value: Expr) -> Expr:
+    """0 where a zero wins. There the value is a zero already, or else NaN."""
+    return where(condition, 0, value)
 
 
 def _vanishes(x: Expr) -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from csrc_py.ir.branches import branch
-from csrc_py.ir.expr import Expr, fma, holomorphic, join, mul, op, pair, scale, where
+from csrc_py.ir.expr import Expr, fma, holomorphic, join, mul, op, pair, scale, unless_zero, where
 from csrc_py.ir.floats import format_of, isfinite, isinf, ldexp, moderate, split, two_to, within
 from csrc_py.ir.primitives import copysign
 from csrc_py.ops.record import Keeps, Record, Reroute, binary, spelled, swapped
@@ -46,7 +46,7 @@ def divide(a: Expr, b: Expr) -> Expr:
 def shrink(g: Expr, b: Expr) -> Expr:
     """The quotient in the chain rule: 0 where g is 0 or b is infinite, whatever the other is."""
     if not b.is_complex:
-        return join([where((part == 0) | isinf(b), 0, part / b) for part in g.parts])
+        return join([unless_zero((part == 0) | isinf(b), part / b) for part in g.parts])
     (top, up), (bottom, down) = split(g), split(b)
     scaled = ldexp(shrink(scale(top, where(b == 0, 1, bottom).conj()), norm(bottom)), up - down)
     return _textbook_quotient(g, b, where(isinf(b), 0, scaled))

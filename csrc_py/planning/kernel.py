@@ -46,10 +46,12 @@ class KernelSpec(NamedTuple):
     sources: tuple[Source, ...]
     targets: tuple[Target, ...]
 
-    def lowered(self, bodies: Mapping[Op, Body]) -> list[tuple[Expr, ...]]:
+    def lowered(
+        self, bodies: Mapping[Op, Body], edit: Callable[[list[Expr]], list[Expr]] = list
+    ) -> list[tuple[Expr, ...]]:
         """The parts to store for each result, from the parts loaded: leaves whose `attr` is (operand, part).
 
-        A summed result stays in the dtype that it is computed in.
+        A summed result stays in the dtype that it is computed in. `edit` may change the results first.
         """
         inputs = {}
         for index, _, conj, negated in self.sources:
@@ -58,9 +60,10 @@ class KernelSpec(NamedTuple):
             value = join([decode(part, dtype) for part in parts])
             value = value.conj() if conj else value
             inputs[whole] = -value if negated else value
+        exprs = edit([result.expr for result in self.graph.results])
         results = [
             [part if target.total else encode(part, dtype) for part in expr.parts]
-            for (expr, dtype, _), target in zip(self.graph.results, self.targets, strict=True)
+            for expr, (_, dtype, _), target in zip(exprs, self.graph.results, self.targets, strict=True)
         ]
         lowered = iter(lower([part for parts in results for part in parts], inputs, bodies))
         return [tuple(next(lowered) for _ in parts) for parts in results]

@@ -1,5 +1,6 @@
 """A result depends on neither layout, length nor thread count, and a kernel writes only where it should."""
 
+import itertools
 import math
 
 import pytest
@@ -24,6 +25,7 @@ import torch_phi as phi
 from csrc_py import plans
 from csrc_py.backends import torch_calls
 from csrc_py.planning import memory
+from torch_phi._autograd import evaluation
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 5, 16, 17, 33, 70]), max_size=4).filter(lambda s: math.prod(s) < 5000)
 
@@ -120,6 +122,20 @@ def test_long_sums_keep_their_precision():
     assert_close(grad, torch.tensor(0.1) * (2**22 + 5), rtol=2e-7, atol=0)
 
 
+@cases([*SINGLES, torch.bfloat16], [*POINTWISE, BY_NAME["compress"], BY_NAME["modrelu"]])
+def test_long_tensors_get_the_gradients_of_short_ones_at_every_edge(op, dtype):
+    """A long one first takes a kernel that does not look for zeros. Each pair of values meets it alone."""
+    special = [0.0, -1.5, math.inf, math.nan, 1e-41]
+    for value, g in itertools.product(special, special):
+        plans._plan.cache_clear(), evaluation._bound_calls.cache_clear()
+        operands = op.operands(dtype, [(4100,), (4100,)])
+        operands[0][0] = operands[-1][1] = value
+        upstream = torch.cat([torch.full((2,), g), torch.ones(4098)])
+        short = with_gradients(op.ours, *(x[:9] for x in operands), upstream=upstream[:9])
+        for actual, wanted in zip(with_gradients(op.ours, *operands, upstream=upstream), short, strict=True):
+            assert_identical(actual[:9], wanted)
+
+
 @cases(SINGLES, POINTWISE)
 def test_neighbours_and_length_do_not_matter(op, dtype):
     operands = op.operands(dtype, [(67,), (67,)])
@@ -161,6 +177,7 @@ def test_every_kind_of_tile_stays_inside_its_result(shape, perm, dtype, threads,
     guarded = torch.full((x.nbytes + 512,), 7, dtype=torch.uint8)
     inside = guarded[256:-256]
     monkeypatch.setattr(memory, "allocator", lambda _, size, *__: lambda: inside.fill_(0).view(dtype).view(size))
+    monkeypatch.setattr(memory, "LARGE", 0)  # or torch would copy whole rows
     request.addfinalizer(plans._copier.cache_clear)
     plans._copier.cache_clear()
     for count in (1, 5):

@@ -2,8 +2,9 @@
 
 import ctypes
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from csrc_py.backends.cpu import nest
 from csrc_py.backends.cpu.pointwise_kernel import pointwise_kernel
 from csrc_py.backends.cpu.threads import launcher
 from csrc_py.backends.cpu.tiles import COLUMNS, tile_side
+from csrc_py.ir.promotion import inexact
 from csrc_py.ir.storage import computed_as
 from csrc_py.planning import layout, memory
 from csrc_py.planning.backend import Alarm, Plan
@@ -63,7 +65,7 @@ def _arrange(dims: list[Dim]) -> tuple[list[Dim], nest.Blocking]:
 class CpuPlan(Plan):
     alarms = True
 
-    def __init__(self, call: Call, threads: int) -> None:
+    def __init__(self, call: Call, threads: int, hopeful: bool = False) -> None:
         super().__init__(call)
         reads = [(index, call.operands[index]) for index in call.graph.reads]
         tensors = [operand for _, operand in reads if operand.device is not None]
@@ -81,7 +83,7 @@ class CpuPlan(Plan):
             for step, o in zip(dims[0].strides[len(tensors) :], written, strict=True)
         )
         long_rows = dims[0].size >= LONG_ROW and max(dims[0].strides) <= 2 and not blocks
-        self.kernel = pointwise_kernel(KernelSpec(call.graph, sources, targets), long_rows)
+        self.kernel = pointwise_kernel(KernelSpec(call.graph, sources, targets), long_rows, hopeful)
 
         box = nest.whole(dims, [*(o.dtype.itemsize for o in tensors), *(o.dtype.itemsize for o in written)])
         grain = HEAVY_GRAIN if self.kernel.heavy else GRAIN
@@ -139,5 +141,23 @@ def _lie(dims: list[Dim], tensor: int, itemsize: int) -> Stride:
     return Stride.ACROSS if tiled else Stride.SCATTERED
 
 
+class HopefulPlan(Plan):
+    """A gradient by the hopeful kernel, until the first time that fails. From then on, by the careful one."""
+
+    def __init__(self, call: Call, threads: int) -> None:
+        super().__init__(call)
+        self.threads, self.hopeful = threads, CpuPlan(call, threads, hopeful=True)
+        self.careful: Plan | None = None
+
+    def run(self, operands: Sequence[Any], out: Tensor | None = None) -> tuple[Tensor, ...]:
+        if self.careful is None:
+            try:
+                return self.hopeful.run(operands, out)
+            except Alarm:
+                self.careful = CpuPlan(self.call, self.threads)
+        return self.careful.run(operands, out)
+
+
 def plan_pointwise(call: Call, threads: int) -> Plan:
-    return CpuPlan(call, threads)
+    gradient = call.graph.program.derivations and all(inexact(output.dtype) for output in call.outputs)
+    return HopefulPlan(call, threads) if gradient and call.numel >= HEAVY_GRAIN else CpuPlan(call, threads)

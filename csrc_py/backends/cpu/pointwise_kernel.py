@@ -4,7 +4,8 @@ Its arguments are 8-byte slots: the table of boxes, the address of the alarm fla
 that it reads (an address, or the parts of a number), and the address of each result.
 """
 
-from functools import lru_cache
+import operator
+from functools import lru_cache, reduce
 
 import torch
 from llvmlite import ir
@@ -15,15 +16,35 @@ from csrc_py.backends.cpu.arithmetic import Arithmetic
 from csrc_py.backends.cpu.builder import I1, I64, POINTER, Builder, Value, scalar_type, vector
 from csrc_py.backends.cpu.jit import VECTOR_BYTES, compile_kernel
 from csrc_py.backends.cpu.tiles import Stage
-from csrc_py.ir.expr import ELEMENT, UNIFORM, fma, walk
-from csrc_py.ir.primitives import ALARM
+from csrc_py.ir.expr import ELEMENT, UNIFORM, Body, Expr, Op, fma, join, unless_zero, walk, where
+from csrc_py.ir.primitives import ALARM, alarm, isnan
 from csrc_py.ir.storage import stored_as
+from csrc_py.planning.graph import sole_op
 from csrc_py.planning.kernel import KernelSpec, Stride
 
 
+def _watched(results: list[Expr]) -> list[Expr]:
+    """One test for all results: a sum is NaN if any term is."""
+    parts = [part for result in results for part in result.parts]
+    floats = [part.to(torch.float32) for part in parts if part.dtype.is_floating_point]
+    first, *others = results[0].parts
+    return [join([alarm(first, isnan(reduce(operator.add, floats)), "a gradient is NaN"), *others]), *results[1:]]
+
+
+_HOPEFUL: dict[Op, Body] = {unless_zero: lambda condition, value: value}
+# Only a NaN is replaced, so that both kernels agree on the signs of zeros.
+_CAREFUL: dict[Op, Body] = {unless_zero: lambda condition, value: where(condition & isnan(value), 0, value)}
+
+
 class PointwiseKernel:
-    def __init__(self, spec: KernelSpec, long_rows: bool) -> None:
-        emitter = _Emitter(spec, long_rows)
+    """A `hopeful` kernel does not look for the zeros that win in the chain rule, which can take half its time.
+
+    Wherever one would have changed a result, that result is NaN, and the kernel raises its alarm.
+    """
+
+    def __init__(self, spec: KernelSpec, long_rows: bool, hopeful: bool) -> None:
+        results = spec.lowered(_HOPEFUL if hopeful else _CAREFUL, _watched if hopeful else list)
+        emitter = _Emitter(spec, results, long_rows)
         self.heavy = emitter.heavy
         self.alarm: str | None = next((expr.attr for expr in emitter.nodes if expr.op is ALARM), None)
         self.address = compile_kernel(emitter.module())
@@ -33,8 +54,8 @@ pointwise_kernel = lru_cache(maxsize=1024)(PointwiseKernel)
 
 
 class _Emitter:
-    def __init__(self, spec: KernelSpec, long_rows: bool) -> None:
-        (graph, sources, targets), results = spec, spec.lowered({})
+    def __init__(self, spec: KernelSpec, results: list[tuple[Expr, ...]], long_rows: bool) -> None:
+        graph, sources, targets = spec
         self.b, self.targets, self.results = Builder(), targets, results
         self.roots = [part for parts in results for part in parts]
         self.nodes = walk(self.roots)
@@ -43,7 +64,7 @@ class _Emitter:
         self.heavy = sum(expr.op is fma for expr in self.nodes) > 8  # more than a short formula has
         if long_rows:  # several registers at once hide the latency of a long chain of arithmetic
             length = len(walk(self.roots, lazy=True))  # but a very long one would spill them, and compile slowly
-            self.lanes *= 1 if length > 600 else 4 if self.heavy and length < 160 else 2
+            self.lanes *= 1 if length > 600 else 4 if self.heavy and (length < 160 or sole_op(graph.program)) else 2
         self.leaves = {expr.attr: expr for expr in self.nodes if expr.op in (ELEMENT, UNIFORM)}
         self.live = self.b.variable(vector(I1, [1] * self.lanes))
         self.arithmetic = Arithmetic(self.b, self.lanes, self._flag)

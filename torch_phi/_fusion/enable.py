@@ -20,7 +20,7 @@ from csrc_py.planning.layout import same
 from torch_phi._api.arguments import operand
 from torch_phi._api.out import write_pointwise
 from torch_phi._autograd.evaluation import NUMBERS, evaluate
-from torch_phi._autograd.paths import override
+from torch_phi._autograd.paths import PLAIN, override
 from torch_phi._fusion.chain import Chain, recordable
 from torch_phi._fusion.nodes import Node, Unfusible
 from torch_phi._fusion.reductions import LOSSES, NORMS
@@ -102,16 +102,31 @@ def reroutable(name: str) -> bool:
 
 
 @cache
-def _candidate(name: str) -> Route | None:
+def _candidate(name: str) -> tuple[Route, set[When]] | None:
+    """The route of a name that we may take, and the rules of its records."""
     route = route_of(name)
-    known = route.name in NORMS | LOSSES or any(record.reroute is not When.NEVER for record, _ in route.binders)
-    return route if known and not route.in_place else None
+    rules = {When.GRADIENT} if route.name in NORMS | LOSSES else {record.reroute for record, _ in route.binders}
+    return (route, rules - {When.NEVER}) if rules - {When.NEVER} and not route.in_place else None
+
+
+def _ordinary(rules: set[When], args: Sequence[Any]) -> bool:
+    """A quick test for the real products, quotients and activations of which other models are full."""
+    for x in args:
+        if type(x) not in (float, int) and (type(x) not in PLAIN or x.is_complex()):
+            return False
+    if When.PRODUCT in rules:
+        return len(args) == 2 and not (
+            type(args[0]) in PLAIN and type(args[1]) in PLAIN and private.shares_memory(*args)
+        )
+    return rules == {When.COMPLEX}
 
 
 def improvement(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], Tensor | None] | None:
     """How we would make a call that we improve on. The outcome is None if its arguments prove unfit."""
-    if (route := _candidate(name)) is None:
+    found = _candidate(name)
+    if found is None or (not kwargs and _ordinary(found[1], args)):
         return None
+    route = found[0]
     args, kwargs = [*map(builtin, args)], respelled(kwargs) if kwargs else {}
     if not route.binders:
         return (lambda: _reduced(route, args, kwargs)) if _reduces_better(route, [*args, *kwargs.values()]) else None

@@ -1,5 +1,6 @@
 """The table of ops that drives the generic tests, and helpers that they share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -142,12 +143,20 @@ _FREE += (
     "type_as",
     "is_",
     "promote",
+    "flatten",
 )
 
 
-def work(function, *args):
-    """The names of our kernels that a call runs, and of the torch ops that it runs outside them and that do work."""
-    with torch.profiler.profile() as profile:
+def _size(shapes):
+    return max(map(_size, shapes), default=0) if shapes and isinstance(shapes[0], list) else math.prod(shapes)
+
+
+def work(function, *args, least=0):
+    """The names of the kernels of ours that a call runs, and of the torch ops outside them that do work.
+
+    Those count only with an input of at least `least` elements.
+    """
+    with torch.profiler.profile(record_shapes=True) as profile:
         function(*args)
     ours, torchs = [], []
     for event in profile.events():
@@ -156,7 +165,11 @@ def work(function, *args):
             outer = outer.cpu_parent
         if event.name.startswith("torch_phi::"):
             ours.append(event.name[11:])
-        elif event.name.startswith("aten::") and not outer.name.startswith("torch_phi::"):
+        elif (
+            event.name.startswith("aten::")
+            and not outer.name.startswith("torch_phi::")
+            and _size(event.input_shapes) >= least
+        ):
             torchs += [event.name[6:]] * (
                 not event.name[6:].lstrip("_").removeprefix("un").startswith((*_FREE, "bind"))
             )

@@ -175,6 +175,15 @@ RECORDS = [
         families="f",
         parameters=1,
     ),
+    Record(
+        "celu",
+        lambda x, alpha: where(x > 0, x, alpha * expm1(divide(x, alpha))),
+        spelled("celu", lambda input, alpha=1.0: (input, alpha) if alpha else None),
+        2,
+        families="f",
+        parameters=1,
+        cost=3,
+    ),
     Record("prelu", _leaky, arity=2, families="f", same_dtype=True),
     Record(
         "softshrink",

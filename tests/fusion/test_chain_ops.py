@@ -22,7 +22,18 @@ ROWS = [
     ),
     *(
         (name, lambda x, y, name=name: getattr(F, name)(x * 4), False)
-        for name in ["gelu", "silu", "softplus", "elu", "leaky_relu", "logsigmoid", "softshrink", "hardtanh", "relu6"]
+        for name in [
+            "gelu",
+            "silu",
+            "softplus",
+            "elu",
+            "celu",
+            "leaky_relu",
+            "logsigmoid",
+            "softshrink",
+            "hardtanh",
+            "relu6",
+        ]
     ),
     *(
         (name, lambda x, y, name=name: getattr(torch, name)(x / (y.real > 0)) * x, True)

@@ -19,6 +19,7 @@ REDUCTIONS = {
     "mean of all": lambda a, b: (a * b).mean(None, True),
     "root sum of squares": lambda a, b: (a.abs() ** 2).sum(1).sqrt(),
     "normalised": lambda a, b: a / a.abs().mean() + b,
+    "flattened": lambda a, b: (a * b).reshape(len(a), -1).sum(1) + (a + b).flatten().mean() + (a - b).view(-1).norm(),
     "twice": lambda a, b: (a * b).sum(-1).abs().mean(),
     "norm": lambda a, b: (a - b).norm() / torch.norm(b, p="fro"),
     "1-norm": lambda a, b: a.norm(1, dim=1) + vector_norm(a * b, ord=1, dim=1),

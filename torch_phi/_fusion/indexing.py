@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import torch
@@ -62,6 +63,28 @@ def _squeeze(chain: Chain, input: Node, dim: int) -> Node:
     if len(input.parts) != 1 or input.axis != axis_of(dim, len(input.shape)):
         raise Unfusible("the axis is not one that the chain made")
     return input.parts[0]
+
+
+@lru_cache(maxsize=1024)
+def _flattened(x: Node, start: int) -> Node:
+    return call_node(torch.flatten, x, (start,), [*dims_of(x)[:start], (prod(x.shape[start:]), 1)])
+
+
+def _flatten(chain: Chain, input: Node, start_dim: int = 0, end_dim: int = -1) -> Node:
+    """Merge trailing axes, as is common before a sum, which then runs over them as they were."""
+    rank = len(input.shape)
+    if input.op is None or axis_of(end_dim, rank) != -1 or axis_of(start_dim, rank) == -1 or not _is_contiguous(input):
+        raise Unfusible("it does not merge the last axes of a chain's contiguous value")
+    return _flattened(input, start_dim % rank)
+
+
+def _reshape(chain: Chain, input: Node, *shape: Any) -> Node:
+    if not isinstance(shape[0], tuple | list | int | torch.SymInt):
+        raise Unfusible("it views another dtype")
+    *leading, last = shape[0] if isinstance(shape[0], tuple | list) else shape
+    if not (is_size(last, -1) and layout.same(leading, input.shape[: len(leading)])):
+        raise Unfusible("it does not merge the last axes")
+    return _flatten(chain, input, len(leading))
 
 
 def _unbind(chain: Chain, input: Node, dim: int = 0) -> tuple[Node, ...]:
@@ -148,6 +171,9 @@ VIEWS: dict[str, Callable[..., Any]] = {
     "chunk": _chunk,
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
+    "flatten": _flatten,
+    "reshape": _reshape,
+    "view": _reshape,
     "view_as_real": _view_as_real,
     "view_as_complex": _view_as_complex,
     "contiguous": _itself_if(_is_contiguous),

@@ -34,6 +34,15 @@ def _axes(x: Node, dim: Any) -> Axes:
     return tuple(axes)
 
 
+def _unflattened(x: Node, dim: Any, keepdim: bool) -> tuple[Node, Axes]:
+    """What to reduce and along which axes, seeing through a merge of the last ones."""
+    axes = _axes(x, dim)
+    if x.op is not torch.flatten or keepdim or -1 not in axes:
+        return x, axes
+    merged = len(x.args[0].shape) - len(x.shape)
+    return x.args[0], (*(axis - merged for axis in axes), *range(-merged, 0))
+
+
 def _count(*args: Any) -> int:
     """The terms in a sum over operands of these shapes. The last argument is the axes."""
     shape = layout.broadcast("mean", [x.shape for x in args[:-1]])
@@ -111,10 +120,11 @@ def _summing(mean: bool) -> Callable[..., Node]:
     def route(
         chain: Chain, input: Node, dim: Any = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
     ) -> Node:
-        x = _checked(chain, input, dtype)
-        if x.op is None and x.shape and _pair_axis(x, _axes(x, dim)) is None:
+        x, axes = _unflattened(input, dim, keepdim)
+        x = _checked(chain, x, dtype)
+        if x.op is None and x.shape and _pair_axis(x, axes) is None:
             raise Unfusible("no chain leads to it")
-        return _reduced(chain, x, _axes(x, dim), keepdim, mean)
+        return _reduced(chain, x, axes, keepdim, mean)
 
     return route
 
@@ -122,7 +132,7 @@ def _summing(mean: bool) -> Callable[..., Node]:
 def _vector_norm(
     chain: Chain, input: Node, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: None = None
 ) -> Node:
-    x, axes = _checked(chain, input), _axes(input, dim)
+    x, axes = _unflattened(_checked(chain, input), dim, keepdim)
     if ord not in (1, 2) or dtype is not None:
         raise Unfusible("it is not a 1-norm or a 2-norm in the tensor's own dtype")
     if ord == 1 or not axes:

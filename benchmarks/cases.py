@@ -10,6 +10,15 @@ from torch import Tensor
 
 BINARY = ("complex", "polar", "hypot", "atan2", "maximum", "minimum", "floor_divide", "remainder", "pow", "modrelu")
 CHAINS = ("compress", "polar_chain", "modrelu")
+# Functions for `fuse`, with the dtype and number of their operands. One in float32 takes (..., 2) pairs.
+BODIES = {
+    "pair_magnitude": ("float32", 1),
+    "pair_product": ("float32", 2),
+    "coil_rss": ("complex64", 1),
+    "log_magnitude_l1": ("complex64", 2),
+    "split_gelu": ("complex64", 1),
+    "tanh_mask": ("complex64", 2),
+}
 # The ops and dtypes of the headline figure.
 ARITHMETIC = [(op, "complex64") for op in ("abs", "angle", "sgn", "pow", "exp", "log", "sqrt")] + [
     (op, "float32") for op in ("polar", "hypot", "atan2", "maximum", "minimum", "remainder", "pow")
@@ -38,7 +47,7 @@ class Case:
     dtype: str
     size: int
     layout: str = "contiguous"
-    interface: str = "function"  # or out=, grad, enable, compile
+    interface: str = "function"  # or out=, grad, enable, compile, phi.compile, kept
     backward: bool = True
     threads: int = 0  # 0 for all
 
@@ -57,6 +66,10 @@ class Case:
             perm, side = PERMUTATIONS[layout], round(math.sqrt(size / 12))
             shape = [round(size ** (1 / len(perm))) + axis % 3 - 1 for axis in range(len(perm))]
             return [draw(*{"NCHW": (4, 3, side, side), "NHWC": (4, side, side, 3)}.get(layout[:4], shape)), perm]
+        if self.op in BODIES:
+            return [
+                draw(8, *[math.isqrt(size // 8)] * 2, *[2] * (not dtype.is_complex)) for _ in range(BODIES[self.op][1])
+            ]
         if self.op == "diag":
             return [draw(*[math.isqrt(size)] * (1 if layout == "vector" else 2))]
         frames, side = max(1, size // (4 * 257)), max(1, math.isqrt(size // (4 * 24)))
@@ -91,8 +104,14 @@ def sweep(quick: bool, device: str) -> Iterator[Case]:
     product = itertools.product
     small, large = (SMALL, 67_200_011) if device == "cuda" else (SMALL, LARGE)
     sizes = [large if device == "cuda" else small] if quick else [small, large]
-    for (op, dtype), size in product(ARITHMETIC, [small, large]):
+    between = [2_100_007, 8_400_011] * (device == "cuda")
+    for (op, dtype), size in product(ARITHMETIC, [small, *between, large]):
         yield Case("headline", op, dtype, size)
+    for op, (dtype, _) in BODIES.items():
+        yield Case("bodies", op, dtype, 8 * 257**2)
+    for op, dtype in ARITHMETIC:
+        yield Case("tiny", op, dtype, 16)
+    yield from (Case("kept", "abs", "float32", size, interface="kept", backward=False) for size in (4_200_007, large))
     for op, layout, size in product(CHAINS, ("contiguous", "stft", "per-channel"), sizes):
         yield Case("fuse", op, "complex64", size, layout)
     for (op, dtype), size in product(CHEAP, sizes):
@@ -121,12 +140,12 @@ def sweep(quick: bool, device: str) -> Iterator[Case]:
         if _suits(op, dtype, layout):
             yield Case("layouts", op, dtype, size, layout)
     for (op, dtype), size in product(samples, sizes):
-        yield from (Case("interfaces", op, dtype, size, interface=way) for way in ("enable", "compile"))
+        yield from (Case("interfaces", op, dtype, size, interface=way) for way in ("enable", "compile", "phi.compile"))
         yield Case("interfaces", op, dtype, size, interface="out=", backward=False)
         if op in ("abs", "angle"):
             yield Case("interfaces", op, dtype, size, interface="grad", backward=False)
         if device == "cpu":
             yield Case("one thread", op, dtype, size, threads=1)
-    ladder = [16, 1003, 33_001, 2_100_007] + [6_720_001, 67_200_011] * (not quick)
+    ladder = [1003, 33_001, 2_100_007] + [6_720_001, 67_200_011] * (not quick)
     for (op, dtype), size, backward in product([*samples, ("exp", "float32")], ladder, (True, False)):
         yield Case("sizes", op, dtype, size, backward=backward)

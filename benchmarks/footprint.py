@@ -42,7 +42,7 @@ def figures() -> Iterator[tuple[str, str]]:
         ("Import, after torch's", "First forward + backward of `abs`"), zip(*runs, strict=True), strict=True
     ):
         yield name, f"{statistics.median(map(float, times)):.2f} s"
-    for name, ours in {**OURS, "compress": phi.compress, "modrelu": phi.modrelu}.items():
+    for name, ours in {"polar_chain": OURS["polar_chain"], "compress": phi.compress, "modrelu": phi.modrelu}.items():
         yield (
             f"Bytes an element held for backward by `{name}`",
             f"{held(ours, 0.3):.0f} (torch: {held(TORCH[name], 0.3):.0f})",

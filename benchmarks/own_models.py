@@ -1,17 +1,11 @@
-"""Time a whole training step of unmodified torch models, plain and under `phi.enable()`."""
+"""Small models in plain torch, for cases that the third-party ones do not cover."""
 
-import argparse
-import csv
 from collections.abc import Callable
-from pathlib import Path
 
+import numpy as np
 import torch
-from timing import side_by_side
+from third_party import Model
 from torch import Tensor, nn
-
-import torch_phi as phi
-
-Model = tuple[Callable[[], Tensor], list[Tensor]]  # the loss, and the parameters
 
 
 def convolutional(modrelu: Callable[[Tensor, Tensor], Tensor]) -> Model:
@@ -57,6 +51,21 @@ def hologram() -> Model:
         field = torch.fft.ifft2(torch.fft.fft2(torch.exp(1j * phase)) * transfer)
         return (field.abs() - target).square().mean()
 
+    def in_jax() -> Callable[[], list]:
+        import jax
+        import jax.numpy as jnp
+
+        def jax_loss(phase: jax.Array, transfer: jax.Array, target: jax.Array) -> jax.Array:
+            field = jnp.fft.ifft2(jnp.fft.fft2(jnp.exp(1j * phase)) * transfer)
+            return jnp.square(jnp.abs(field) - target).mean()
+
+        gradient, arrays = (
+            jax.jit(jax.grad(jax_loss)),
+            [jnp.array(x.numpy(force=True)) for x in (phase, transfer, target)],
+        )
+        return lambda: [np.asarray(gradient(*arrays))]
+
+    loss.in_jax = in_jax
     return loss, [phase]
 
 
@@ -74,6 +83,19 @@ def mri() -> Model:
     return loss, [thresholds]
 
 
+def large() -> Model:
+    """Activations of 16 and 32 MiB that stay alive until backward."""
+    signal, gains = torch.randn(64, 1 << 16, dtype=torch.complex64), nn.Parameter(torch.ones(4, 1 << 16))
+
+    def loss() -> Tensor:
+        z = signal
+        for gain in gains:
+            z = torch.fft.fft(z * torch.sigmoid(z.abs() * gain), norm="ortho")
+        return z.abs().mean()
+
+    return loss, [gains]
+
+
 def unrelated() -> Model:
     network = nn.TransformerEncoder(nn.TransformerEncoderLayer(128, 4, 512, 0.0, batch_first=True), 2)
     tokens, labels = torch.randn(32, 64, 128), torch.randint(128, (32,))
@@ -84,38 +106,9 @@ MODELS = {
     "complex Conv1d, modReLU through polar": lambda: convolutional(
         lambda z, b: torch.polar((z.abs() + b).relu(), z.angle())
     ),
-    "complex Conv1d, modReLU through sgn": lambda: convolutional(lambda z, b: (z.abs() + b).relu() * z.sgn()),
     "STFT speech enhancer": speech,
     "phase hologram": hologram,
     "unrolled MRI soft-thresholding": mri,
+    "gated FFT layers, large activations": large,
     "transformer, with none of our ops": unrelated,
 }
-
-
-def measure(build: Callable[[], Model]) -> dict[str, float]:
-    torch.manual_seed(0)
-    loss, parameters = build()
-    optimizer = torch.optim.SGD(parameters, 1e-6)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(f(), parameters) for f in (loss, phi.enable()(loss))), rtol=1e-3, atol=1e-5
-    )
-
-    def step() -> None:
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-
-    return side_by_side({"torch eager": step, "torch_phi": phi.enable()(step)}, rounds=25)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--save", type=Path, help="write the times, in milliseconds, to this CSV file")
-    args, rows = parser.parse_args(), [["model", "torch eager", "torch_phi"]]
-    for name, build in MODELS.items():
-        plain, ours = (1e3 * time for time in measure(build).values())
-        print(f"{name:40} torch {plain:7.2f} ms   enable() {ours:7.2f} ms   {plain / ours:.2f}x", flush=True)
-        rows.append([name, f"{plain:.4g}", f"{ours:.4g}"])
-    if args.save:
-        with args.save.open("w", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(rows)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from cases import Case
+from cases import BODIES, Case
 
 import torch_phi as phi
 
@@ -22,11 +22,28 @@ def chains(xp: Any, sgn: Callable, polar: Callable) -> dict[str, Callable]:
     }
 
 
-TORCH = chains(torch, torch.sgn, torch.polar) | {
+def bodies(xp: Any, sgn: Callable, make_complex: Callable, gelu: Callable) -> dict[str, Callable]:
+    def product(x: Any, y: Any) -> Any:
+        return xp.stack(
+            [x[..., 0] * y[..., 0] - x[..., 1] * y[..., 1], x[..., 0] * y[..., 1] + x[..., 1] * y[..., 0]], -1
+        )
+
+    return {
+        "pair_magnitude": lambda x: xp.sqrt((x**2).sum(-1)),
+        "pair_product": product,
+        "coil_rss": lambda z: xp.sqrt((xp.abs(z) ** 2).sum(0)),
+        "log_magnitude_l1": lambda a, b: xp.abs(xp.log(xp.abs(a) + 1e-7) - xp.log(xp.abs(b) + 1e-7)).mean(),
+        "split_gelu": lambda z: make_complex(gelu(z.real), gelu(z.imag)),
+        "tanh_mask": lambda m, z: xp.tanh(xp.abs(m)) * sgn(m) * z,
+    }
+
+
+TORCH = bodies(torch, torch.sgn, torch.complex, torch.nn.functional.gelu) | chains(torch, torch.sgn, torch.polar)
+TORCH |= {
     "modrelu": lambda z, b: torch.relu(z.abs() + b) * z.sgn(),
     "permute_copy": lambda x, perm: x.permute(perm).contiguous(),
 }
-OURS = {"polar_chain": phi.fuse(TORCH["polar_chain"])}
+OURS = {name: phi.fuse(TORCH[name]) for name in ("polar_chain", *BODIES)}
 
 
 def _torch_op(case: Case) -> Callable:
@@ -42,6 +59,8 @@ def _on_torch(function: Callable, case: Case, operands: list) -> Call:
     if case.interface == "out=":
         out = function(*operands)
         return lambda: [function(*operands, out=out)]
+    if case.interface == "kept":  # as activations are, so that each result takes new memory
+        return lambda: [function(*operands) for _ in range(8)][:1]
     if not case.backward:
         return lambda: [function(*operands)]
     grad = upstream(case, operands)
@@ -62,6 +81,9 @@ def torch_phi(case: Case, operands: list) -> Call:
         return lambda: [kernel(*operands, grad)]
     if case.interface == "enable":
         function = phi.enable()(_torch_op(case))
+    if case.interface == "phi.compile":
+        torch.compiler.reset()
+        function = phi.compile(lambda *operands: _torch_op(case)(*operands))
     return _on_torch(_compiled(function) if case.interface == "compile" else function, case, operands)
 
 
@@ -80,7 +102,7 @@ def torch_compile(case: Case, operands: list, wrap_complex: bool = False) -> Cal
     return call
 
 
-def _array_op(case: Case, xp: Any, make_complex: Callable) -> Callable:
+def _array_op(case: Case, xp: Any, make_complex: Callable, gelu: Any = None) -> Callable:
     def polar(r: Any, theta: Any) -> Any:
         return make_complex(r * xp.cos(theta), r * xp.sin(theta))
 
@@ -89,7 +111,7 @@ def _array_op(case: Case, xp: Any, make_complex: Callable) -> Callable:
 
     others = {"sgn": sgn, "polar": polar, "complex": make_complex, "atan2": xp.arctan2, "pow": xp.power}
     others["permute_copy"] = lambda x, perm: x.transpose(perm).copy()
-    return (chains(xp, sgn, polar) | others).get(case.op) or getattr(xp, case.op)
+    return (chains(xp, sgn, polar) | bodies(xp, sgn, make_complex, gelu) | others).get(case.op) or getattr(xp, case.op)
 
 
 def numpy(case: Case, operands: list) -> Call:
@@ -101,8 +123,8 @@ def numpy(case: Case, operands: list) -> Call:
 def jax_jit(case: Case, operands: list) -> Call:
     import jax
 
-    function = _array_op(case, jax.numpy, jax.lax.complex)
-    arrays = [jax.numpy.array(x.numpy()) for x in operands if torch.is_tensor(x)]
+    function = _array_op(case, jax.numpy, jax.lax.complex, partial(jax.nn.gelu, approximate=False))
+    arrays = [jax.numpy.array(x.numpy(force=True)) for x in operands if torch.is_tensor(x)]
     constants = operands[len(arrays) :]
 
     def both(grad: Any, *arrays: Any) -> list:
@@ -110,7 +132,7 @@ def jax_jit(case: Case, operands: list) -> Call:
         return [result, *(x.conj() for x in pull(grad))]  # JAX's gradients are the conjugates of torch's
 
     if case.backward:
-        call = partial(jax.jit(both), jax.numpy.array(upstream(case, operands).numpy()), *arrays)
+        call = partial(jax.jit(both), jax.numpy.array(upstream(case, operands).numpy(force=True).conj()), *arrays)
     else:
         call = partial(jax.jit(lambda *xs: [function(*xs, *constants)]), *arrays)
     return lambda: jax.block_until_ready(call())

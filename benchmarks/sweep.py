@@ -8,6 +8,7 @@ import os
 import re
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -16,11 +17,25 @@ import numpy as np
 import peers
 import torch
 from cases import SMALL, Case, sweep
-from timing import side_by_side
+from timing import device_time, side_by_side
 
 HUGE_PAGES = "torch eager, huge pages"
-COLUMNS = ["torch_phi", "torch eager", HUGE_PAGES, *peers.PEERS, "copy"]
-WITH_PEERS = ("headline", "fuse", "forward")  # the others compare with torch eager alone, which takes far less time
+COLUMNS = [
+    "torch_phi",
+    "torch eager",
+    HUGE_PAGES,
+    *peers.PEERS,
+    "copy",
+    "spread",
+    "torch_phi, device",
+    "torch eager, device",
+]
+WITH_PEERS = (
+    "headline",
+    "fuse",
+    "bodies",
+    "forward",
+)  # the others compare with torch eager alone, which takes far less time
 
 
 def mismatch(results: list, expected: list) -> bool:
@@ -40,15 +55,16 @@ def _peers_for(case: Case, device: str) -> list[str]:
     names = ["torch.compile"]
     if "complex" in case.dtype or case.op == "polar":
         names += ["torch.compile, complex wrapper"]
-    if device == "cpu" and case.group in WITH_PEERS:
-        names += ["JAX jit"] * bool(find_spec("jax")) + ["Paddle"] * bool(find_spec("paddle"))
+    names += ["JAX jit"] * (case.group in WITH_PEERS and bool(find_spec("jax")))
+    if device == "cpu" and case.group in WITH_PEERS and case.group != "bodies":
+        names += ["Paddle"] * bool(find_spec("paddle"))
         names += ["NumPy"] * (not case.backward)
     return names
 
 
 def eager_alone(case: Case) -> float:
     """Runs in a process that was started with torch's huge-page switch on."""
-    return side_by_side({"": peers.torch_eager(case, case.operands("cpu"))}, rounds=3)[""]
+    return side_by_side({"": peers.torch_eager(case, case.operands("cpu"))}, rounds=3)[""].median
 
 
 def measure(case: Case, device: str, names: list[str], pool: ProcessPoolExecutor | None) -> dict[str, float]:
@@ -58,7 +74,11 @@ def measure(case: Case, device: str, names: list[str], pool: ProcessPoolExecutor
     assert not mismatch(calls["torch_phi"](), expected), f"torch_phi and torch differ in {case}"
     if case.group in ("headline", "permute", "fuse", "sizes"):
         calls["copy"] = peers.plain_copy(case, operands)
-    times |= side_by_side(calls, device)
+    timings = side_by_side(calls, device)
+    times |= {name: timing.median for name, timing in timings.items()} | {"spread": timings["torch_phi"].spread}
+    if device == "cuda" and case.interface == "function":
+        for name, make in (("torch_phi", peers.torch_phi), ("torch eager", peers.torch_eager)):
+            times[f"{name}, device"] = device_time(partial(make, case, operands))
     for name in names:  # one at a time, as torch.compile keeps one cache
         try:
             call = peers.PEERS[name](case, operands)
@@ -67,7 +87,7 @@ def measure(case: Case, device: str, names: list[str], pool: ProcessPoolExecutor
         except Exception as error:
             print(f"  no figure for {name}: {type(error).__name__}: {str(error).strip().splitlines()[0][:80]}")
         else:
-            times |= side_by_side({name: call}, device, rounds=3)
+            times[name] = side_by_side({name: call}, device, rounds=3)[name].median
     if pool is not None and case.group in WITH_PEERS:
         times[HUGE_PAGES] = pool.submit(eager_alone, case).result()
     return times
@@ -77,7 +97,9 @@ def describe(case: Case, times: dict[str, float]) -> str:
     ours = times["torch_phi"]
     label = f"{case.op} {case.dtype} {case.layout} {case.interface} {'fwd+bwd' if case.backward else 'fwd'}"
     line = f"{case.group:10} {label:62} {case.size:9} {ours * 1e3:9.4f} ms {times['torch eager'] / ours:6.2f}x eager"
-    rivals = {name: time for name, time in times.items() if name not in ("torch_phi", "copy")}
+    rivals = {name: time for name, time in times.items() if name in ("torch eager", HUGE_PAGES, *peers.PEERS)}
+    if "torch_phi, device" in times:
+        line += f", {times['torch eager, device'] / times['torch_phi, device']:.2f}x by device time"
     if "copy" in times:
         line += f", {ours / times['copy']:.2f}x the copy's time"
     if len(rivals) > 1:
@@ -118,7 +140,10 @@ def main() -> None:
             )
             times = measure(case, args.device, [] if alone else _peers_for(case, args.device), None if alone else pool)
             print(describe(case, times), flush=True)
-            rows.append(dataclasses.asdict(case) | {name: f"{time * 1e6:.4g}" for name, time in times.items()})
+            rows.append(
+                dataclasses.asdict(case)
+                | {name: f"{x if name == 'spread' else x * 1e6:.4g}" for name, x in times.items()}
+            )
             if args.save:  # after every case, so that a run cut short keeps its figures
                 save(args.save, rows)
 

@@ -6,7 +6,7 @@ Only what every call needs is bound on import, so that a rename in torch breaks 
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -283,13 +283,15 @@ def cached_lengths(jagged: Any) -> tuple[int | None, int | None]:
     return jagged._maybe_min_seqlen, jagged._maybe_max_seqlen
 
 
-@contextmanager
-def without_mode(kind: type) -> Iterator[None]:
-    """Suspend the innermost torch function modes, as far as they are of this class."""
-    with ExitStack() as stack:
-        while isinstance(torch.overrides._get_current_function_mode(), kind):
-            stack.enter_context(torch.overrides._pop_mode_temporarily())
-        yield
+def without_mode(kind: type, function: Callable[..., T], *args: Any) -> T:
+    """Call a function with the innermost torch function modes suspended, as far as they are of this class."""
+    if not isinstance(torch.overrides._get_current_function_mode(), kind):
+        return function(*args)
+    mode = torch.overrides._pop_mode()
+    try:
+        return without_mode(kind, function, *args)
+    finally:
+        torch.overrides._push_mode(mode)
 
 
 def storage_key(x: Tensor) -> int:

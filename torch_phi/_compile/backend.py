@@ -35,8 +35,7 @@ def outside_enable(graph: Callable[..., Any]) -> Callable[..., Any]:
     """The graph holds what `enable()` would do, so its calls need not pay for the mode."""
 
     def call(*args: Any) -> Any:
-        with private.without_mode(Reroute):
-            return graph(*args)
+        return private.without_mode(Reroute, graph, *args)
 
     return call
 

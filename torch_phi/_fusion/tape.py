@@ -17,6 +17,8 @@ from torch_phi._fusion.nodes import Node, Unfusible, under
 from torch_phi._fusion.routes import Route, builtin, name_of, overwritten, recorded, respelled, route_of, written
 from torch_phi._fusion.schedule import compute, laid_out, outer_to_inner
 
+FEW = 2  # elements
+
 # What a stand-in answers itself.
 _METADATA = frozenset(
     [
@@ -124,7 +126,7 @@ class Tape(Reroute):
         if route.name in _METADATA and not route.in_place:
             with private.without_torch_function():
                 return func(*[x if type(x) is not StandIn or x.value is None else x.value for x in args], **kwargs)
-        if (route.binders or route.compose) and self.recording:
+        if (route.binders or route.compose) and not _trifling(args) and self.recording:
             try:
                 return self._record(func, route, args, respelled(kwargs) if kwargs else kwargs, kwargs)
             except Unfusible:
@@ -285,6 +287,14 @@ class Tape(Reroute):
         self.handed, self.pending, self.launched = [], [], []
         for x in left:
             private.become(x, x.value)
+
+
+def _trifling(args: Sequence[Any]) -> bool:
+    """Whether a call only works on a few constants, as checks of arguments do. Recording it would cost more."""
+    for x in args:
+        if type(x) not in (int, float) and (type(x) is not Tensor or x.numel() > FEW or x.requires_grad):
+            return False
+    return bool(args) and not private.transforming()
 
 
 def _view(func: Any, args: Sequence[Any], kwargs: dict[str, Any], index: int, base: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from torch.autograd import forward_ad
 from torch.autograd import profiler as profiler
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Tensor)
 F = TypeVar("F", bound=Callable[..., Any])
 
 any_autocast = torch._C._is_any_autocast_enabled
@@ -75,9 +76,9 @@ def wraps_tensors(x: object) -> bool:
 @cache
 def recorder(function: type[torch.autograd.Function], op: str) -> Callable[..., Any]:
     """`apply` of a subclass that is named after the op, without the Python wrappers on either pass."""
-    named: Any = type(function)(op.title().replace("_", ""), (function,), {})  # type: ignore[call-overload]
+    named: Any = type(op.title().replace("_", ""), (function,), {})
     named._backward_cls.apply = named.backward
-    return super(torch.autograd.Function, named).apply  # type: ignore[misc]
+    return super(torch.autograd.Function, named).apply
 
 
 @cache
@@ -252,7 +253,7 @@ def jit_tracing() -> bool:
 
 def shares_memory(x: Tensor | None, other: Tensor) -> bool:
     """Under a transform, whose tensors hide their memory, any two may."""
-    return x is not None and (_are_functorch_transforms_active() or torch._C._is_alias_of(x, other))
+    return x is not None and (_are_functorch_transforms_active() or torch._C._is_alias_of(x, other))  # type: ignore[attr-defined]
 
 
 def copy_saved(node: Any, target: Tensor) -> bool:
@@ -266,12 +267,12 @@ def copy_saved(node: Any, target: Tensor) -> bool:
     return True
 
 
-def hollow(kind: type[T], shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> T:
+def hollow(kind: type[S], shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> S:
     """A tensor of a subclass, with no memory."""
-    return Tensor._make_wrapper_subclass(kind, shape, strides, dtype=dtype, device=device)  # type: ignore[attr-defined]
+    return Tensor._make_wrapper_subclass(kind, shape, strides, dtype=dtype, device=device)
 
 
-def become(x: Tensor, value: Any) -> None:
+def become(x: Any, value: Any) -> None:
     """Make x the very object of a plain tensor with this value, unless a tracer or autograd holds on to x."""
     with without_torch_function():
         if type(value) is Tensor and not intercepted() and x._use_count() == 1 and not weakref.getweakrefs(x):

@@ -7,24 +7,24 @@ from typing import Any
 
 import torch
 from torch import Tensor, get_default_dtype, get_num_threads, is_grad_enabled
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 import torch_phi._private as private
 from csrc_py.backends import torch_calls
-from csrc_py.ir.program import Jvp, Marks, Program, Step, build, read
+from csrc_py.ir.program import Marks, Program, Step, build, read
 from csrc_py.ir.promotion import NUMBER_DTYPES, Kind, inexact
 from csrc_py.ir.storage import computed_as
 from csrc_py.ops.record import ROUNDINGS, Record
 from csrc_py.ops.table import SINGLE
-from csrc_py.planning.backend import Alarm, Plan
+from csrc_py.planning.backend import Alarm
 from csrc_py.planning.call import CPU, Call, Operand
-from csrc_py.planning.graph import Graph, name_of, sole_op
+from csrc_py.planning.graph import name_of, sole_op
 from csrc_py.planning.hints import hinted
-from csrc_py.planning.saving import derivation, saving, unkept, with_copies
+from csrc_py.planning.saving import unkept, with_copies
 from csrc_py.plans import plan
-from torch_phi._autograd.containers import dense, lifter
+from torch_phi._autograd.containers import lifter
 from torch_phi._autograd.paths import PLAIN, Detour, detour, override, plain
+from torch_phi._autograd.recording import FromResult, Planned, Pointwise
 from torch_phi._private import intercepted, profiler, torch_function_modes
 
 Bound = Callable[..., Sequence[Tensor]]
@@ -124,7 +124,7 @@ def _bind(program: Program, operands: Sequence[Any]) -> Bound:
         return _recording(program, "gradient" if program.derivations else "fused", wanted, operands)
     if not record.from_result or computed_as(x.dtype) != x.dtype:
         return _keeping_copies(program, record, wanted, operands)
-    apply, backward = private.recorder(FromResult, record.name), SINGLE[record.from_result]
+    apply, backward = private.recorder(FromResult, record.name), partial(evaluate, SINGLE[record.from_result])
     if not record.normal_result:
         return partial(apply, plan(program, operands), backward)
     if not (x.is_cpu and (watching := plan(_watched(program), operands)).alarms):
@@ -140,7 +140,7 @@ def _bind(program: Program, operands: Sequence[Any]) -> Bound:
 
 
 def _recording(program: Program, name: str, wanted: Marks, operands: Sequence[Any]) -> Bound:
-    return partial(private.recorder(Pointwise, name), _Pass(plan(program, operands), wanted, operands))
+    return partial(private.recorder(Pointwise, name), Planned(plan(program, operands), wanted, operands, evaluate))
 
 
 def _keeping_copies(program: Program, record: Record, wanted: Marks, operands: Sequence[Any]) -> Bound:
@@ -189,7 +189,7 @@ def _boxed(number: Any, device: torch.device) -> Tensor:
     dtype = NUMBERS[type(number)]
     if device.type == "mps" and inexact(dtype):  # which has no doubles
         dtype = torch.complex64 if dtype.is_complex else torch.float32
-    if isinstance(number, torch.SymInt | torch.SymFloat):  # the product keeps it an input of the compiled graph
+    if type(number) in (torch.SymInt, torch.SymFloat):  # the product keeps it an input of the compiled graph
         return torch.ones((), dtype=dtype, device=device) * number
     return torch.full((), number, dtype=dtype, device=device)
 
@@ -209,124 +209,3 @@ def symbolic_call(text: str, kinds: str, tensors: Sequence[Tensor]) -> Call:
 def with_torch_calls(text: str, kinds: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     with private.without_torch_function():
         return [result.clone() for result in torch_calls.portable(symbolic_call(text, kinds, tensors), tensors)]
-
-
-class _Pass:
-    """What the Function needs to know of a call, for any operands that look like the given ones."""
-
-    def __init__(self, planned: Plan, wanted: Marks, operands: Sequence[Any]) -> None:
-        self.forward, self.graph, self.wanted, self.same_shapes = (
-            planned.run,
-            planned.graph,
-            wanted,
-            planned.same_shapes,
-        )
-        self.saved, others, self.constants = saving(planned.graph, wanted, False)
-        self.blanks = _blanks(operands, others)
-        self.numbers = [index for index, blank in self.blanks if blank is None]
-
-
-def _blanks(operands: Sequence[Any], indices: Sequence[int]) -> list[tuple[int, Callable[[], Tensor] | None]]:
-    """For each operand that is not saved: None for a number, or else what makes a tensor of its shape."""
-
-    def blank(x: Tensor) -> Callable[[], Tensor]:
-        return partial(torch.empty_strided, x.shape, [0] * x.ndim, dtype=x.dtype, device=x.device)
-
-    return [(index, blank(operands[index]) if isinstance(operands[index], Tensor) else None) for index in indices]
-
-
-class Pointwise(torch.autograd.Function):
-    """The forward/grad pair of any program. Its gradients are programs too, so it has every order."""
-
-    @staticmethod
-    def forward(ctx: Any, bound: _Pass, *operands: Any) -> tuple[Tensor, ...]:
-        results = bound.forward(operands)
-        ctx.bound = bound
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*map((operands + results).__getitem__, bound.saved))
-        if bound.numbers:
-            ctx.numbers = {index: operands[index] for index in bound.numbers}
-        if bound.constants:
-            ctx.mark_non_differentiable(*map(results.__getitem__, bound.constants))
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, grads, evaluate)
-
-
-class Registered(torch.autograd.Function):
-    """`Pointwise` at one level of the dispatcher. It calls the registered op again, for the next level."""
-
-    @staticmethod
-    def forward(ctx: Any, level: "Level", *operands: Tensor) -> tuple[Tensor, ...]:
-        results = level.forward(list(operands))
-        level.wanted = ctx.needs_input_grad[1:]
-        level.saved, others, _ = saving(level.graph, level.wanted, True)
-        ctx.bound, level.blanks = level, _blanks(operands, others)
-        ctx.set_materialize_grads(False)
-        ctx.save_for_forward(*operands)
-        ctx.save_for_backward(*[operands[index] for index in level.saved])
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, grads, ctx.bound.derive)
-
-    @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        with private.forward_mode():
-            operands = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
-            operands += [tangent for tangent in tangents if tangent is not None]
-            program = ctx.bound.graph.program.derived(Jvp(tuple(tangent is not None for tangent in tangents)))
-            results = ctx.bound.derive(program, operands)
-        return tuple(x if inexact(x.dtype) else None for x in results)
-
-
-class Level(_Pass):
-    """One call of `Registered`, whose forward fills in the rest."""
-
-    def __init__(self, graph: Graph, kinds: str, forward: Any) -> None:
-        self.graph, self.kinds, self.forward, self.same_shapes = graph, kinds, forward, False
-
-    def derive(self, program: Program, operands: list[Tensor]) -> Sequence[Tensor]:
-        return registered(program, self.kinds.ljust(len(operands), Kind.TENSOR.value), list(map(dense, operands)))
-
-
-class FromResult(torch.autograd.Function):
-    """The pair of an op whose record names a gradient from its result."""
-
-    @staticmethod
-    def forward(ctx: Any, planned: Plan, backward: Program, x: Tensor) -> tuple[Tensor]:
-        (result,) = planned.run((x,))
-        ctx.program = backward
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(result)
-        return (result,)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> tuple[None, None, Tensor | None]:  # type: ignore[override]
-        return None, None, None if grad is None else evaluate(ctx.program, (*ctx.saved_tensors, dense(grad)))[0]
-
-
-def _backward(
-    ctx: Any, grads: Sequence[Any], derive: Callable[[Program, list[Any]], Sequence[Tensor]]
-) -> tuple[Tensor | None, ...]:
-    bound: _Pass = ctx.bound
-    given = (grads[0] is not None,)
-    if len(grads) > 1:
-        given, grads = tuple([grad is not None for grad in grads]), [grad for grad in grads if grad is not None]
-    wanted, program, views = derivation(bound.graph, bound.wanted, given)
-    if program is None:
-        return (None,) * (1 + len(wanted))
-    if views and bound.same_shapes and not is_grad_enabled():
-        results: Sequence[Tensor] = [view(dense(grads[0])) for view in views]
-    else:
-        operands = [*ctx.saved_tensors, *grads] if bound.saved else [*grads]  # nothing saved: a second backward works
-        for index, blank in bound.blanks:
-            operands.insert(index, ctx.numbers[index] if blank is None else blank())
-        results = derive(program, operands)
-    if len(results) == len(wanted):
-        return None, *results
-    remaining = iter(results)
-    return None, *[next(remaining) if flag else None for flag in wanted]

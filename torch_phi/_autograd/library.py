@@ -3,7 +3,7 @@
 Each runs the same Function and the same kernels as eager mode. Exported models store their names and schemas.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import torch_phi._private as private
-from csrc_py.ir.program import read
+from csrc_py.ir.program import Program, read
 from csrc_py.ir.promotion import Kind
 from csrc_py.ops.record import Setting
 from csrc_py.planning.graph import trace
@@ -20,7 +20,8 @@ from csrc_py.planning.hints import hinted
 from csrc_py.planning.layout import broadcast, reduced
 from csrc_py.planning.saving import unkept
 from csrc_py.plans import plan
-from torch_phi._autograd.evaluation import Level, Registered, symbolic_call, with_torch_calls
+from torch_phi._autograd.containers import dense
+from torch_phi._autograd.evaluation import registered, symbolic_call, with_torch_calls
 from torch_phi._autograd.movement import (
     Diag,
     TransposeCopy,
@@ -30,6 +31,7 @@ from torch_phi._autograd.movement import (
     permuted_copy,
 )
 from torch_phi._autograd.paths import foreign
+from torch_phi._autograd.recording import Pass, Registered
 
 _library = torch.library.Library("torch_phi", "DEF")
 
@@ -78,6 +80,10 @@ def _pointwise_fake(program: str, kinds: str, tensors: list[Tensor]) -> list[Ten
     return [torch.empty_strided(o.shape, o.strides, dtype=o.dtype, device=call.device) for o in call.outputs]
 
 
+def _derived(kinds: str, program: Program, operands: list[Tensor]) -> Sequence[Tensor]:
+    return registered(program, kinds.ljust(len(operands), Kind.TENSOR.value), list(map(dense, operands)))
+
+
 def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
     watched = torch.is_grad_enabled() or private.intercepted() or foreign(tensors)
     # A compiled graph needs no node, unless it has opened forward mode, which it does behind Python's back.
@@ -93,7 +99,7 @@ def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list
     forward = partial(with_torch_calls if foreign(tensors) else private.below_autograd(_pointwise), program, kinds)
     copied = unkept(graph.program, signature, wanted)
     tensors = [x.clone() if index in copied else x for index, x in enumerate(tensors)]
-    return list(private.single_level(Registered)(Level(graph, kinds, forward), *tensors))
+    return list(private.single_level(Registered)(Pass(graph, forward, partial(_derived, kinds)), *tensors))
 
 
 def _batch_first(program: str, kinds: str, size: int, tensors: list[Tensor], batched: list[bool]) -> list[Tensor]:

@@ -92,7 +92,7 @@ class Part(torch.autograd.Function):
         return z.imag if imaginary else z.real
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         (imaginary, conj), grad = ctx.state, dense(grad)
         program = SINGLE["imag_to_complex" if imaginary else "real_to_complex"]
         (result,) = evaluate(program, (-grad if imaginary and conj else grad,))

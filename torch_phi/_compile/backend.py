@@ -18,7 +18,8 @@ from torch_phi._private import F
 
 def _checkpointed(body: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """The traced form of a checkpoint counts on a compiler to replay random numbers, so run the eager one."""
-    return checkpoint(body, *args, **kwargs | private.checkpoint_options(body) | {"use_reentrant": False})
+    kwargs.update(private.checkpoint_options(body), use_reentrant=False)
+    return checkpoint(body, *args, **kwargs)
 
 
 def as_eager(module: fx.GraphModule) -> Callable[..., Any]:
@@ -61,7 +62,7 @@ class Compiler:
     options: dict[str, Any] = field(compare=False)
     key: str
 
-    def __call__(self, function: F) -> F:
+    def __call__(self, function: Any) -> Any:
         return enable()(torch.compile(function, **self.options))
 
 

@@ -144,7 +144,7 @@ def _inline_fused_bodies(module: fx.GraphModule) -> None:
     for node in list(module.graph.nodes):
         if private.is_traced_under(node.target):
             _, attribute, *args = node.args
-            body = module.get_submodule(attribute.target)
+            body = getattr(module, attribute.target)
             _inline_fused_bodies(body)
             if body.graph.find_nodes(op="get_attr"):  # it has subgraphs of its own, so it stays and fuses as it runs
                 continue

@@ -130,7 +130,7 @@ def improvement(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ca
     args, kwargs = [*map(builtin, args)], respelled(kwargs) if kwargs else {}
     if not route.binders:
         return (lambda: _reduced(route, args, kwargs)) if _reduces_better(route, [*args, *kwargs.values()]) else None
-    out = kwargs.pop("out", None)  # type: ignore[attr-defined]
+    out = kwargs.pop("out", None)
     record, operands = next(bindings(route, args, kwargs), (None, ()))
     if record is None or not _improves(record, operands):
         return None

@@ -40,7 +40,8 @@ def _index(chain: Chain, input: Node, key: Any) -> Node:
     axis, k = place - (len(keys) if Ellipsis in keys[:place] else rank), keys[place]
     if k is None:
         return _unsqueeze(chain, input, axis)
-    return _pair(chain, input, axis)[k] if type(k) is int else _restacked(_pair(chain, input, axis)[k], axis)
+    parts = _pair(chain, input, axis)
+    return _restacked(parts[k], axis) if isinstance(k, slice) else parts[k]
 
 
 def _is_full(key: object) -> bool:
@@ -182,6 +183,10 @@ VIEWS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["to", "type", "type_as"], _itself_if(lambda x, *a, **k: requested_dtype(x, *a, **k) == x.dtype)),
     **{name: _itself_if(lambda x, dtype=dtype: x.dtype == dtype) for dtype, name in CASTS.items()},
 }
-JOINS: dict[str, Callable[..., Node]] = {"stack": _stack, "prelu": _prelu} | dict.fromkeys(
-    ["cat", "concat", "concatenate"], _cat
-)
+JOINS: dict[str, Callable[..., Node]] = {
+    "stack": _stack,
+    "cat": _cat,
+    "concat": _cat,
+    "concatenate": _cat,
+    "prelu": _prelu,
+}

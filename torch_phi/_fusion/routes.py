@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from inspect import getattr_static, isdatadescriptor, isroutine
+from inspect import getattr_static, isroutine
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ def functions() -> dict[str, Function]:
             member = getattr_static(owner, name)
             if isroutine(member) and (prefix != "operator." or name.startswith("__")):
                 found[prefix + name] = member
-            elif isdatadescriptor(member) and owner is Tensor:
+            elif owner is Tensor and hasattr(member, "__set__") and hasattr(member, "__get__"):
                 found[prefix + name] = member.__get__
     return found
 
@@ -57,7 +57,7 @@ def _names() -> dict[Function, str]:
 @private.constant_when_compiled
 def name_of(function: Function) -> str:
     """The key in `functions`, or "" for any other function."""
-    return _names().get(function, "") if function.__hash__ else ""
+    return _names().get(function, "") if isinstance(function, Hashable) else ""
 
 
 class Route(NamedTuple):
@@ -197,7 +197,7 @@ def recorded(chain: Chain, route: Route, args: Sequence[Any], kwargs: Mapping[st
 
 def written(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments that a call of torch's writes to."""
-    targets = [kwargs.get("out"), *args[:1] * bool(route.in_place or kwargs.get("inplace"))]
+    targets = [kwargs.get("out"), *(args[:1] if route.in_place or kwargs.get("inplace") else ())]
     if route.name in ("batch_norm", "instance_norm", "embedding", "embedding_bag"):  # statistics, and max_norm
         targets += [*args[1:], *kwargs.values()]
     return [

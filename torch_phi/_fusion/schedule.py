@@ -150,17 +150,17 @@ def _instructions(targets: tuple[Node, ...], done: frozenset[Node]) -> list[Kern
 
 
 def compute(targets: tuple[Node, ...], values: MutableMapping[Node, Any]) -> list[Tensor]:
-    """Add the targets to `values`, which has their inputs. Returns the first result of each kernel that ran."""
-    firsts = []
+    """Add the targets to `values`, which has their inputs. Returns the results of each kernel that ran."""
+    computed: list[Tensor] = []
     for instruction in _instructions(targets, frozenset(values)):
         if isinstance(instruction, Kernel):
             program, operands, detached, nodes, _ = instruction
             results = evaluate(program, [values[x].detach() if x in detached else values[x] for x in operands])
             values.update(zip(nodes, results, strict=True))
-            firsts += results
+            computed += results
         else:
             values[instruction] = instruction.op(*[values[x] for x in instruction.args], *instruction.attributes)  # type: ignore[misc, operator]
-    return firsts
+    return computed
 
 
 def outer_to_inner(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:

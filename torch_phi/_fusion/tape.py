@@ -96,7 +96,7 @@ class StandIn(Tensor):
         return func(*mapped(real, args), **mapped(real, kwargs or {}))
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         refuse(f"{func}, called by TorchScript, an extension or a custom autograd.Function on a fused value,")
 
 
@@ -140,7 +140,7 @@ class Tape(Reroute):
         return result
 
     def _record(self, func: Any, route: Route, args: Sequence[Any], kwargs: dict[str, Any], original: Any) -> Any:
-        first = args[0] if args else kwargs.get("input")
+        first: Any = args[0] if args else kwargs.get("input")
         own = self._owns(first)
         in_place = route.in_place or kwargs.get("inplace")
         if in_place:
@@ -253,7 +253,8 @@ class Tape(Reroute):
             for node, x in values.items():
                 if node.device and private.shares_memory(x[0] if type(x) is tuple else x, target):
                     values[node] = mapped(torch.clone, x)
-                    self.inputs.pop(id(x), None), self.versions.pop(node, None)  # type: ignore[func-returns-value]
+                    self.inputs.pop(id(x), None)
+                    self.versions.pop(node, None)
         self.views = {key: view for key, view in self.views.items() if not private.shares_memory(view[0](), target)}
         for launched in self.launched:
             if not private.copy_saved(launched, target):

@@ -10,7 +10,7 @@ M = TypeVar("M", bound=nn.Module)
 Wrap = Callable[[Any], Any]  # from a function to a function. It pickles, and equal ones hash alike.
 
 
-def _blank(base: type[M], wrap: Wrap, own_forward: bool) -> M:
+def _blank(base: Any, wrap: Wrap, own_forward: bool) -> Any:
     return object.__new__(_subclass(base, wrap, own_forward))
 
 

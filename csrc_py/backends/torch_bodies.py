@@ -12,7 +12,6 @@ from csrc_py.ir.expr import Body, Expr, Op, constant, fma, join, node, scale, wh
 from csrc_py.ir.floats import INF, format_of, isinf, ldexp, split, two_to
 from csrc_py.ir.primitives import ALARM, LIBRARY, clip, floor, library, signbit
 from csrc_py.ops import division, elementary, polar, power
-from csrc_py.ops.arithmetic import shrink
 
 
 def _exponent(x: Expr) -> Expr:
@@ -48,13 +47,11 @@ def _floor_divide(x: Expr, y: Expr) -> Expr:
 
 
 def _fraction_gradient(c: Expr, x: Expr, y: Expr) -> Expr:
-    """x ** y is normal if x is, and its ratio to x needs one shift at most."""
-    lifted = (x < format_of(x).tiny) & (y > 0.8)
-    value = library("pow", x * where(lifted, 2.0**70, constant(1, x.dtype)), y)
-    divisor = x * where(lifted, library("pow", constant(2.0**70, x.dtype), y), 1)
-    ratio = value / divisor
+    """x ** y is a normal number even where x is not, and its ratio to x needs one shift at most."""
+    value = library("pow", x, y)
+    ratio = value / x
     shift = where(ratio > 2.0**100, 2.0**60, where(ratio < 2.0**-100, 2.0**-60, constant(1, x.dtype)))
-    slope = where(isinf(x), 0, where(x == 0, INF, y * (value / (divisor * shift))))
+    slope = where(x == INF, 0, where(x == 0, INF, y * (value / (x * shift))))
     return scale(c, slope) * shift
 
 
@@ -94,8 +91,7 @@ def _unit_square(z: Expr) -> tuple[Expr, Expr]:
 
 def _length(u: Expr) -> Expr:
     """The modulus on the unit square, and 1 at the origin."""
-    length = library("hypot", *u.parts)
-    return where(length > 0, length, 1)
+    return library("clamp_min", library("hypot", *u.parts), constant(1, u.real.dtype))
 
 
 def _sgn(z: Expr) -> Expr | None:
@@ -108,9 +104,10 @@ def _sgn(z: Expr) -> Expr | None:
 def _per_modulus(c: Expr, z: Expr) -> Expr:
     """The modulus is size times a length of 1 to √2. A small size is doubled, so c over it cannot overflow early."""
     u, size = _unit_square(z)
-    factor = 1 + (size < 1).to(size.dtype)
-    divisor, rest = where(size == 0, INF, size * factor), _length(u) / factor
-    return shrink(c, divisor) / rest
+    small, length = size < 1, library("nan_to_num", _length(u), constant(1, size.dtype))
+    divisor, rest = where(small, size + size, size), where(small, 0.5 * length, length)
+    level = (size == 0) | (size == INF)
+    return join([where(level | (part == 0), 0, part / divisor) / rest for part in c.parts])
 
 
 NATIVE: dict[Op, Body] = PORTABLE | {

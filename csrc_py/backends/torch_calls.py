@@ -41,11 +41,12 @@ _OPERATORS: dict[Op, Callable[..., Any]] = {
 }
 # The names of the others in torch. Division is one: by a number, a GPU multiplies with its reciprocal.
 _FUNCTIONS = {ops.div: "divide", floor: "floor", root: "sqrt"}
-_NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
+_WITH_NUMBER = ("pow", "clamp_min", "nan_to_num")  # these take a Python number second
+_NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
 
 
 def _number(value: object, dtype: torch.dtype) -> np.generic:
-    return np.array(value).astype(str(dtype).removeprefix("torch."))[()]
+    return np.array([value]).astype(str(dtype).removeprefix("torch."))[0]
 
 
 def _on_numbers(expr: Expr, args: list[Any]) -> np.generic:
@@ -76,12 +77,15 @@ def _primitive(expr: Expr, args: list[Any], device: torch.device) -> Value:
         return ~args[0]
     if expr.op in _OPERATORS and not (expr.dtype == torch.bool == expr.args[0].dtype and any(known)):
         return _OPERATORS[expr.op](*(arg.item() if flag else arg for arg, flag in zip(args, known, strict=True)))
-    if expr.op is ops.where and known[1:] == [True, False] and args[0].shape == args[2].shape:
-        return args[2].masked_fill(args[0], args[1].item())
+    if expr.op is ops.where and any(known):
+        mask, number, other = (args[0], args[1], args[2]) if known[1] else (~args[0], args[2], args[1])
+        return _tensor(other, expr.dtype, device).masked_fill(mask, number.item())
+    if expr.attr in _WITH_NUMBER and known == [False, True] and abs(args[1]) != 0.5:  # for which pow calls sqrt
+        return getattr(torch, expr.attr)(args[0], args[1].item())
     tensors = [_tensor(arg, like.dtype, device) for arg, like in zip(args, expr.args, strict=True)]
     if expr.op is truncated_quotient:
         return torch.div(*tensors, rounding_mode="trunc")
-    function = torch.where if expr.op is ops.where else _OPERATORS.get(expr.op)
+    function: Any = torch.where if expr.op is ops.where else _OPERATORS.get(expr.op)
     return (function or getattr(torch, _FUNCTIONS.get(expr.op, expr.attr)))(*tensors)
 
 
@@ -153,9 +157,9 @@ class TorchPlan(Plan):
         if call.numel == 0 or call.device.type == "meta":
             return tuple((call.allocate(output) if out is None else out).zero_() for output in call.outputs)
         operands = [x.item() if isinstance(x, Tensor) and x.is_cpu and call.device != CPU else x for x in operands]
-        taken, results = [x for x in operands if isinstance(x, Tensor)], []
+        results: list[Tensor] = []
         for output, value in zip(call.outputs, _evaluate(call, operands, True), strict=True):
-            fresh = value._base is None and not any(value is x for x in (*taken, *results))
+            fresh = value._base is None and not any(value is x for x in (*operands, *results))
             if out is not None or not fresh or value.stride() != output.strides:
                 value = (call.allocate(output) if out is None else out).copy_(value)
             results.append(value)

@@ -269,7 +269,7 @@ def total(a: Expr, b: Expr) -> Expr:
     """a + b where the sign of a zero does not matter, so that a constant zero costs nothing."""
     if a.is_complex or b.is_complex:
         return join([total(x, y) for x, y in _promoted(a, b)])
-    return a if b.known == 0 else b if a.known == 0 else a + b
+    return a if b.known == 0 else b if a.known == 0 else a - b.args[0] if b.op is neg else a + b
 
 
 @op(lambda g, x: [-g])
@@ -299,19 +299,17 @@ def scale(g: Expr, slope: Expr) -> Expr:
     if g.is_complex or slope.is_complex:
         return join([scale(x, y) for x in g.parts for y in slope.parts])
     for fixed, other in ((g, slope), (slope, g)):
+        if fixed.op is neg:
+            return -scale(fixed.args[0], other)
         if fixed.known is not None and math.isfinite(fixed.known):
             return fixed if fixed.known == 0 else other if fixed.known == 1 else g * slope
-    return unless_zero(_vanishes(g) | _vanishes(slope), g * slope)
+    return unless_zero((g == 0) | (slope == 0), g * slope)
 
 
 @op()
 def unless_zero(condition: Expr, value: Expr) -> Expr:
     """0 where a zero wins. There the value is a zero already, or else NaN."""
     return where(condition, 0, value)
-
-
-def _vanishes(x: Expr) -> Expr:
-    return (x.args[0] if x.op is neg else x) == 0
 
 
 @op()

@@ -24,14 +24,14 @@ from csrc_py.ir.program import Attributes
 from csrc_py.ops.arithmetic import divide, shrink
 from csrc_py.ops.elementary import centred, log_near_one, small_expm1, sqrt
 
-WHOLE, FRACTION = (1, 2, 3, -1, -2), (0, 1)
+WHOLE, FRACTION = (1, 2, 3, -1, -2), (0, 0.8)
 POWER_HINTS: tuple[Attributes, ...] = (*((y,) for y in (*WHOLE, 0.5, -0.5)), FRACTION)
 _EXACT = {hint[0]: hint for hint in POWER_HINTS if len(hint) == 1}
 
 
 def power_hint(y: complex) -> Attributes:
-    """The exponent itself if it has a formula, or FRACTION if it lies between 0 and 1."""
-    return _EXACT.get(y) or (FRACTION if type(y) is float and 2.0**-10 < y < 1 - 2.0**-10 else ())  # type: ignore[call-overload]
+    """The exponent itself if it has a formula, or FRACTION if it lies in that range."""
+    return _EXACT.get(y) or (FRACTION if type(y) is float and 2.0**-10 < y < FRACTION[1] else ())  # type: ignore[call-overload]
 
 
 def _whole_power(x: Expr, n: float) -> Expr:
@@ -93,7 +93,7 @@ def _usual_fraction(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 
 
 def fraction_power(x: Expr, y: Expr) -> Expr:
-    """The body of x ** y for real x and 0 < y < 1."""
+    """The body of x ** y for real x and y in FRACTION."""
     usual, rare = _usual_fraction(x, y)
     return branch(rare, where(isinf(x), INF, where(x > 0, ldexp(*_fraction_parts(*split(x), y)), NAN)), usual)
 

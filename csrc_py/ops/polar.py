@@ -132,7 +132,7 @@ def polar(r: Expr, theta: Expr) -> Expr:
     """r cis θ. Where θ is the phase of z, as in a fused chain, cis θ is sgn z and needs no trigonometry."""
     if theta.op is angle and theta.args[0].is_complex:
         z = theta.args[0]
-        return r * where(z == 0, pair(where(signbit(z.real), -1, constant(1, r.dtype)), 0), sgn(z))
+        return r * pair(where(z == 0, where(signbit(z.real), -1, constant(1, r.dtype)), sgn(z).real), sgn(z).imag)
     return from_polar(r, theta)
 
 

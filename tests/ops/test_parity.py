@@ -317,6 +317,6 @@ def test_a_new_number_of_a_known_kind_compiles_nothing():
     x = torch.rand(50)
     with_gradients(phi.pow, x, 0.3), with_gradients(phi.pow, x, 1.3)
     before = pointwise_kernel.cache_info().misses
-    for exponent in (0.4, 0.9, 2.5, -1.5, 4.0):
+    for exponent in (0.4, 0.7, 2.5, -1.5, 4.0):
         assert_close(with_gradients(phi.pow, x, exponent), with_gradients(torch.pow, x, exponent))
     assert pointwise_kernel.cache_info().misses == before

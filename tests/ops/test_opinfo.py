@@ -1,8 +1,11 @@
 """PyTorch's own sample, reference and error inputs. Only the documented differences are allowed."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import settings
+from table import with_gradients
 from torch.testing._internal.common_methods_invocations import op_db
 
 import torch_phi as phi
@@ -10,7 +13,12 @@ import torch_phi as phi
 settings.load_profile("seeded")  # the import of op_db has just loaded torch's own
 
 INFOS = [info for info in op_db if info.name in phi.__all__ and not info.variant_test_name]
-CASES = [(info, dtype) for info in INFOS for dtype in sorted(info.supported_dtypes("cpu"), key=str)]
+CASES = [
+    (where, info, dtype)
+    for where in ["cpu", *["cuda"] * torch.cuda.is_available()]
+    for info in INFOS
+    for dtype in sorted(info.supported_dtypes(where), key=str)
+]
 
 
 def widened(x):
@@ -46,10 +54,10 @@ def documented(name, operands, expected):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("info, dtype", CASES, ids=[f"{info.name}-{str(dtype)[6:]}" for info, dtype in CASES])
-def test_reference_inputs(info, dtype):
+@pytest.mark.parametrize("where, info, dtype", CASES, ids=lambda x: getattr(x, "name", str(x)))
+def test_reference_inputs(info, dtype, where):
     compared = 0
-    for sample in info.reference_inputs("cpu", dtype):
+    for sample in info.reference_inputs(where, dtype):
         operands = (sample.input, *sample.args)
         try:
             expected = info.op(*operands, **sample.kwargs)
@@ -62,6 +70,26 @@ def test_reference_inputs(info, dtype):
             good |= agree(actual, info.op(*map(widened, operands), **sample.kwargs))
             good |= documented(info.name, operands, expected)
         assert good.all(), [torch.as_tensor(t).expand(good.shape)[~good][:3] for t in (*operands, actual, expected)]
+        compared += 1
+    assert compared
+
+
+DIFFERENTIABLE = [
+    (info, dtype)
+    for info in INFOS
+    for dtype in (torch.float64, torch.complex128)
+    if info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("info, dtype", DIFFERENTIABLE, ids=lambda x: getattr(x, "name", str(x)))
+def test_gradients_of_sample_inputs(info, dtype, device):
+    compared = 0
+    for sample in info.sample_inputs(device, dtype, requires_grad=True):
+        operands, functions = (sample.input, *sample.args), (getattr(phi, info.name), info.op)
+        ours, theirs = (with_gradients(partial(function, **sample.kwargs), *operands) for function in functions)
+        torch.testing.assert_close(ours, theirs, equal_nan=True)
         compared += 1
     assert compared
 

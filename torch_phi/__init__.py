@@ -1,5 +1,7 @@
 """PaddlePaddle's PHI kernels as fast, drop-in PyTorch autograd ops."""
 
+import sys
+
 import torch_phi._autograd.library  # noqa: F401  (registers the ops)
 from torch_phi import functions, grad
 from torch_phi._api.movement import conj, diag, imag, permute, permute_copy, real, transpose, transpose_copy
@@ -68,3 +70,16 @@ __all__ = [
     "transpose",
     "transpose_copy",
 ]
+
+# A pickled model names our functions by their modules. From 0.2 on that is this one, wherever they are defined.
+for _public in (globals()[name] for name in __all__ if name not in ("functions", "grad")):
+    _public.__module__ = __name__
+# These are the names in what 0.1 stored.
+for _stored, _module in {
+    "_pointwise": "",
+    "_layout": "",
+    "_movement": ".functions",
+    "_fuse": "._fusion.fuse",
+    "_enable": "._fusion.enable",
+}.items():
+    sys.modules[f"{__name__}.{_stored}"] = sys.modules[__name__ + _module]

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -116,6 +117,15 @@ def test_models_pickle_and_deepcopy():
         torch.load(io.BytesIO(buffer.getvalue()), weights_only=False),
     ):
         assert_identical(twin(z), expected)
+
+
+def test_what_the_first_release_pickled_still_loads():
+    """The file was written at commit cf792fd."""
+    *functions, block = pickle.loads((Path(__file__).parents[1] / "data" / "version1.pickle").read_bytes())
+    x = torch.tensor([-2.0, 0])
+    with block:
+        assert_close([f(x) for f in functions], [x.abs(), x, x, x.sgn(), x.exp(), x + 0j])
+    assert b"_api" not in pickle.dumps(functions)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

@@ -275,7 +275,13 @@ def hollow(kind: type[S], shape: Any, strides: Any, dtype: torch.dtype, device: 
 def become(x: Any, value: Any) -> None:
     """Make x the very object of a plain tensor with this value, unless a tracer or autograd holds on to x."""
     with without_torch_function():
-        if type(value) is Tensor and not intercepted() and x._use_count() == 1 and not weakref.getweakrefs(x):
+        trained = value.is_leaf and value.requires_grad  # a view of it would not get its .grad
+        if (
+            type(value) is Tensor
+            and not (trained or intercepted())
+            and x._use_count() == 1
+            and not weakref.getweakrefs(x)
+        ):
             torch.utils.swap_tensors(x, value.view_as(value))
 
 

@@ -27,13 +27,18 @@ def inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
+def fits_in(dtype: torch.dtype, other: torch.dtype) -> bool:
+    """`torch.can_cast`: whether the other is of the same family or a higher one."""
+    return "bifc".index(family(dtype)) <= "bifc".index(family(other))
+
+
 def complex_of(dtype: torch.dtype) -> torch.dtype:
     return torch.complex64 if dtype == torch.bfloat16 or dtype.itemsize == 1 else dtype.to_complex()
 
 
 def _combine(stronger: torch.dtype, weaker: torch.dtype) -> torch.dtype:
     """A weaker kind of operand counts only if its dtype is of a higher family."""
-    if "bifc".index(family(weaker)) <= "bifc".index(family(stronger)):
+    if fits_in(weaker, stronger):
         return stronger
     return complex_of(stronger) if stronger.is_floating_point else weaker
 

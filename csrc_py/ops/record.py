@@ -10,7 +10,7 @@ import torch
 from csrc_py.ir import storage
 from csrc_py.ir.expr import Expr
 from csrc_py.ir.program import Attributes
-from csrc_py.ir.promotion import Kind, complex_of, family, promote
+from csrc_py.ir.promotion import Kind, complex_of, family, fits_in, promote
 
 ROUNDINGS = {torch.float16: storage.round_to_float16, torch.bfloat16: storage.round_to_bfloat16}
 
@@ -131,7 +131,7 @@ class Record:
         if family(common) not in self.families + self.cuda_families * setting.cuda:
             raise NotImplementedError(f"{name}: not implemented for {common}")
         for value in operands[stop:]:
-            if not torch.can_cast(value.dtype, common):
+            if not fits_in(value.dtype, common):
                 raise RuntimeError(f"{name}: an argument of {value.dtype} cannot be converted to {common}")
         args = [value.expr for value in conditions] + [self._cast(v, common) for v in operands[self.conditions :]]
         expr = self.formula(*args, hint=attributes) if self.hint else self.formula(*args)

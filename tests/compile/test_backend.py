@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -108,6 +109,24 @@ class Reversal(torch.autograd.Function):
     backward = staticmethod(lambda ctx, grad: -grad)
 
 
+def penalty(z, bias):
+    hidden = z.abs() * bias + 1
+    return torch.autograd.grad((hidden * hidden).sum(), hidden, create_graph=True)[0]
+
+
+def hooked(z, bias):
+    hidden = z.abs() * bias + 1
+    squared = hidden * hidden
+    hidden.register_hook(lambda grad: grad * 3)
+    return squared * 2
+
+
+def inferred(z, bias):
+    with torch.inference_mode():
+        offset = bias * 2 + 1
+    return (z.abs() + offset).sin()
+
+
 def tangent(z, bias):
     with forward_ad.dual_level():
         size = forward_ad.make_dual(z, torch.ones_like(z)).abs() ** 2 * bias
@@ -122,6 +141,10 @@ def tangent(z, bias):
         modes,
         dropped,
         tangent,
+        penalty,
+        inferred,
+        hooked,
+        lambda z, bias: np.float64(2) * z.abs() ** np.int64(2) + (1 - np.sqrt(2.0) / 3) ** 2 * bias / -np.pi,
         lambda z, bias: Reversal.apply(z.real * bias) * z.abs(),
         lambda z, bias: torch.vmap(torch.func.grad(lambda z: (z.abs() ** 2 * bias).sum()))(z),
         lambda z, bias: phi.fuse(modrelu)(z * 2, bias) * phi.compress(z, 0.3) + phi.functions.Sgn.apply(z),

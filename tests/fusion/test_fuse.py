@@ -190,6 +190,11 @@ def write_behind_a_view(x):
     return part
 
 
+def penalty(x):
+    hidden = x * 2 + 1
+    return torch.autograd.grad((hidden * hidden).sum(), hidden, create_graph=True)[0]
+
+
 class Reversal(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x * 1)
     backward = staticmethod(lambda ctx, grad: -grad)
@@ -200,6 +205,7 @@ MIXED = [
     changing_constant,
     late_write,
     own_writes,
+    penalty,
     write_behind_a_view,
     lambda x: Reversal.apply(x) * x,
     lambda x: torch.cat([x * 2, x, x]).exp(),
@@ -226,6 +232,25 @@ def test_a_custom_function_on_a_fused_value_is_refused_by_name():
         phi.fuse(lambda x: Reversal.apply(x * 2))(torch.ones(1, requires_grad=True))
 
 
+def test_a_result_is_an_ancestor_of_those_made_from_it():
+    def body(x):
+        hidden = x * 2 + 1
+        return (hidden * hidden).sum(), hidden
+
+    x = torch.rand(5, requires_grad=True)
+    assert_close(*(torch.autograd.grad(*f(x)) for f in (phi.fuse(body), body)))
+
+
+def test_a_hook_that_comes_too_late_is_refused():
+    def body(x):
+        hidden = x * 2
+        torch.fft.fft(hidden.sin())
+        hidden.retain_grad()
+
+    with pytest.raises(NotImplementedError, match="fuse: retain_grad"):
+        phi.fuse(body)(torch.rand(5, requires_grad=True))
+
+
 def test_a_body_sees_tensors_and_its_own_arguments():
     def body(z, log, box):
         size = z.abs() * 2
@@ -240,7 +265,7 @@ def test_a_body_sees_tensors_and_its_own_arguments():
 
     z = torch.randn(2, 3, dtype=torch.complex64).T.requires_grad_()
     log, box = [], SimpleNamespace()
-    assert work(phi.fuse(body), z, [], box) == (["fuse"], [])
+    assert work(phi.fuse(body), z, [], box) == (["fuse", "div"], [])
     (facts, size), (expected, wanted) = phi.fuse(body)(z, log, box), body(z, [], SimpleNamespace())
     assert facts == expected
     assert type(log[0]) is type(box.half) is torch.Tensor

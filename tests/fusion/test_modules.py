@@ -73,6 +73,12 @@ def test_a_module_with_a_forward_of_its_own(wrap):
     assert is_ours(wrap(model))
 
 
+def test_a_lazy_module_stays_wrapped():
+    model, x = phi.fuse(nn.LazyLinear(2)), torch.ones(3)
+    assert_close(model(x), model.weight @ x + model.bias)
+    assert type(model) is type(phi.fuse(nn.Linear(3, 2)))
+
+
 def test_it_reroutes_in_the_threads_of_data_parallel(monkeypatch):
     def in_a_thread(replicas, *args):
         seen = []

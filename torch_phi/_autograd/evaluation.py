@@ -119,6 +119,11 @@ def _bind(program: Program, operands: Sequence[Any]) -> Bound:
     if not any(wanted):
         compute = plan(program, operands).run
         return lambda *operands: compute(operands)
+    frozen = [isinstance(x, Tensor) and x.is_inference() for x in operands]
+    if any(frozen) and not torch.is_inference_mode_enabled():  # autograd saves none, and torch's ops may not need to
+        return lambda *given: evaluate(
+            program, [x.clone() if flag else x for x, flag in zip(given, frozen, strict=True)]
+        )
     record, x = _alone(program), operands[0]
     if record is None:
         return _recording(program, "gradient" if program.derivations else "fused", wanted, operands)

@@ -76,7 +76,8 @@ class _Rewrite:
                         if route_of(call_of(node)[0]).name in ("size", "shape", "numel")
                         else value
                     )
-                    wanted[value] |= frozenset([x]) if node.op == "output" else fates[node] or fates[x]
+                    # What leaves the graph, or gets a hook, is seen from outside: it has a fate of its own.
+                    wanted[value] |= fates[node] or fates[x] if node.users else frozenset([x])
         return needs, dict(reversed(wanted.items()))
 
     @staticmethod

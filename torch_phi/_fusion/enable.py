@@ -1,12 +1,14 @@
 """`enable()`: run unmodified torch code on torch_phi, one op at a time."""
 
 import inspect
+import operator
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx
 from torch.compiler import is_dynamo_compiling
@@ -187,9 +189,25 @@ def symbolically(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapp
     return None
 
 
+@private.constant_when_compiled
+def _operator_of(name: str) -> str:
+    """While a mode is active, torch.compile takes an operator on a NumPy value for the method of a tensor."""
+    method = name.removeprefix("Tensor.").strip("_")
+    symbol = {"div": "truediv", "remainder": "mod", "positive": "pos"}.get(method, method)
+    return f"__{symbol}__" if name.startswith("Tensor.") and hasattr(operator, f"__{symbol}__") else ""
+
+
 class Reroute(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = name_of(func), kwargs or {}
+        if (
+            is_dynamo_compiling()
+            and name
+            and args
+            and isinstance(args[0], np.ndarray)
+            and (symbol := _operator_of(name))
+        ):
+            return getattr(operator, symbol)(*args)
         if reroutable(name):
             if not is_dynamo_compiling():
                 return _call(name, func, args, kwargs)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import torch_phi._private as private
 from csrc_py.ir.program import read
-from csrc_py.ir.promotion import family
+from csrc_py.ir.promotion import family, fits_in
 from csrc_py.ops.conversions import CASTS
 from csrc_py.ops.record import Binder, Record
 from csrc_py.ops.table import RECORDS
@@ -38,7 +38,11 @@ def functions() -> dict[str, Function]:
         "torch.linalg_": torch.linalg,
         "torch.special_": torch.special,
     }
-    found: dict[str, Function] = {OURS: run, "operator.__abs__": operator.abs}
+    found: dict[str, Function] = {
+        "torch.autograd_grad": torch.autograd.grad,
+        "torch.autograd_backward": torch.autograd.backward,
+    }
+    found |= {OURS: run, "operator.__abs__": operator.abs}
     for prefix, owner in {"operator.": operator, **owners}.items():
         for name in dir(owner):
             member = getattr_static(owner, name)
@@ -207,7 +211,7 @@ def written(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> lis
 
 def overwritten(chain: Chain, target: Node, result: Node) -> Node:
     """What an in-place op leaves in its target."""
-    if not (same(result.shape, target.shape) and torch.can_cast(result.dtype, target.dtype)):
+    if not (same(result.shape, target.shape) and fits_in(result.dtype, target.dtype)):
         raise Unfusible("its result does not fit its target")
     if result.dtype != target.dtype and target.dtype not in CASTS:
         raise Unfusible(f"it casts to {target.dtype}")

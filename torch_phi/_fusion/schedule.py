@@ -126,6 +126,8 @@ class Scheduler:
         if not (a.grad and b.grad) or self.fates.get(a) == self.fates.get(b):
             return True
         first, second = (set(under([x], self.done, lambda node: node.grad)) for x in (a, b))
+        if a in second or b in first:  # whoever gets the one may ask for the other's gradient with respect to it
+            return False
         sources = [{node for node in nodes if node in self.done and node.grad} for nodes in (first, second)]
         working = (node.grad and node not in self.done and _record(node).cost for node in first & second)
         return sources[0] == sources[1] and any(working)
@@ -149,18 +151,17 @@ def _instructions(targets: tuple[Node, ...], done: frozenset[Node]) -> list[Kern
     return [instruction for node in targets for instruction in scheduler.need(node)]
 
 
-def compute(targets: tuple[Node, ...], values: MutableMapping[Node, Any]) -> list[Tensor]:
-    """Add the targets to `values`, which has their inputs. Returns the results of each kernel that ran."""
-    computed: list[Tensor] = []
-    for instruction in _instructions(targets, frozenset(values)):
+def compute(targets: tuple[Node, ...], values: MutableMapping[Node, Any]) -> list[Kernel]:
+    """Add the targets to `values`, which has their inputs. Returns the kernels that ran."""
+    instructions = _instructions(targets, frozenset(values))
+    for instruction in instructions:
         if isinstance(instruction, Kernel):
             program, operands, detached, nodes, _ = instruction
             results = evaluate(program, [values[x].detach() if x in detached else values[x] for x in operands])
             values.update(zip(nodes, results, strict=True))
-            computed += results
         else:
             values[instruction] = instruction.op(*[values[x] for x in instruction.args], *instruction.attributes)  # type: ignore[misc, operator]
-    return computed
+    return [instruction for instruction in instructions if isinstance(instruction, Kernel)]
 
 
 def outer_to_inner(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:

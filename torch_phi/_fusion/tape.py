@@ -53,6 +53,7 @@ _METADATA = frozenset(
         "__hash__",
     ]
 )
+_AUTOGRAD = ("autograd_grad", "autograd_backward", "backward", "register_hook", "retain_grad")
 
 
 def refuse(what: str) -> NoReturn:
@@ -113,6 +114,7 @@ class Tape(Reroute):
         self.versions: dict[Node, int] = {}
         self.given: set[Node] = set()  # the nodes whose tensor some stand-in has
         self.launched: list[Any] = []  # the autograd nodes of the kernels that have run
+        self.absorbed: set[Node] = set()  # the values inside them that need a gradient
 
     @property
     def recording(self) -> bool:
@@ -131,6 +133,8 @@ class Tape(Reroute):
                 return self._record(func, route, args, respelled(kwargs) if kwargs else kwargs, kwargs)
             except Unfusible:
                 pass
+        if route.name in _AUTOGRAD:
+            self._before_autograd(route, (args, kwargs))
         for target in written(route, args, kwargs):
             if isinstance(target, Tensor):
                 self._before_write(target, route)
@@ -219,18 +223,14 @@ class Tape(Reroute):
 
     def _compute(self, stand_ins: Sequence[StandIn], last: bool = False) -> None:
         values = self.chain.values
-        for node, x in values.items():
-            if node in self.versions:
-                if self.versions[node] != private.version(x):
-                    refuse("a write that it cannot see, to a tensor that the chain has already used,")
-            elif node.device and node.op is None and self.chain.grad_enabled and x.is_inference():
-                values[node] = x.clone()  # which autograd can save
+        if any(node in values and version != private.version(values[node]) for node, version in self.versions.items()):
+            refuse("a write that it cannot see, to a tensor that the chain has already used,")
         families: dict[object, list[StandIn]] = {}
         for x in stand_ins:
             families.setdefault(x.family, []).append(x)
         # A view with nothing left to share memory with is computed by itself.
         targets = [members[0].root if members[1:] else members[0].node for members in families.values()]
-        results = compute(tuple(targets), values)
+        kernels = compute(tuple(targets), values)
         for node, members in zip(targets, families.values(), strict=True):
             value = values[node].clone() if node in self.given or node.op is None else values[node]
             with private.without_torch_function():
@@ -241,8 +241,17 @@ class Tape(Reroute):
             for x in members:
                 x.value = reduce(lambda base, view: view(base), x.path if members[1:] else (), value)
                 self.handed.append(weakref.ref(x))
-        if not last:
-            self.launched += {result.grad_fn for result in results} - {None}
+        for kernel in () if last else kernels:
+            self.launched += {values[node].grad_fn for node in kernel.results} - {None}
+            self.absorbed.update(node for node in kernel.steps if node.grad and node not in kernel.results)
+
+    def _before_autograd(self, route: Route, arguments: Any) -> None:
+        """A call that differentiates by a value, or hooks it, needs that value to be a link of autograd's graph."""
+        found: list[StandIn] = []
+        mapped(lambda x: found.append(x) if self._owns(x) else None, arguments)
+        if any(x.node in self.absorbed for x in found):
+            refuse(f"{route.name} on a value from the middle of a kernel that has already run")
+        self._compute(list({id(y): y for x in found for y in (x, *self._relatives(x))}.values()))
 
     def _before_write(self, target: Tensor, route: Route) -> None:
         """Whatever has read the memory, or is yet to, gets a copy of it."""
@@ -270,6 +279,7 @@ class Tape(Reroute):
             live = set(under([x.node for x in waiting] + [node for _, node in self.views.values()]))
             for node in [node for node in values if node not in live]:
                 del values[node]
+                self.versions.pop(node, None)
             self.inputs = {key: node for key, node in self.inputs.items() if node in live}
 
     def before_checkpoint(self) -> None:

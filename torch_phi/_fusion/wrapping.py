@@ -26,6 +26,8 @@ def _subclass(base: type[M], wrap: Wrap, own_forward: bool) -> type[M]:
     }
     if issubclass(base, nn.DataParallel):  # whose replicas run in threads of their own
         members["parallel_apply"] = parallel_apply
+    if becomes := getattr(base, "cls_to_become", None):  # a lazy module changes its class in its first call
+        members["cls_to_become"] = _subclass(becomes, wrap, own_forward)
     return type(base)(base.__name__, (base,), members)  # type: ignore[misc]
 
 

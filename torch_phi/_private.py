@@ -259,7 +259,11 @@ def shares_memory(x: Tensor | None, other: Tensor) -> bool:
 def copy_saved(node: Any, target: Tensor) -> bool:
     """Have a Function's node keep copies of the saved tensors that share memory with `target`, if it can."""
     try:
-        for saved, raw in zip(node.saved_tensors, node._raw_saved_tensors, strict=True):
+        pairs = list(zip(node.saved_tensors, node._raw_saved_tensors, strict=True))
+    except RuntimeError:  # its backward has run, or nothing leads to it any more
+        return True
+    try:
+        for saved, raw in pairs:
             if shares_memory(saved, target):
                 raw.register_hooks(torch.clone, lambda x: x)
     except RuntimeError:  # it has hooks already

@@ -5,7 +5,7 @@ from math import gcd
 
 from llvmlite import ir
 
-from csrc_py.backends.cpu.builder import I64, Builder, Value
+from csrc_py.backends.cpu.builder import I64, POINTER, Builder, Value
 from csrc_py.backends.cpu.jit import VECTOR_BYTES
 
 COLUMNS = 320  # the longest row that a `Stage` holds
@@ -43,7 +43,7 @@ class Stage:
         self.b, self.itemsize, self.side, self.words = b, itemsize, tile_side(itemsize), Words(itemsize)
         with b.goto_entry_block():
             buffer = b.alloca(self.words.vector(self.side), COLUMNS)
-        self.buffer = b.inttoptr(b.ptrtoint(buffer, I64), ir.PointerType())
+        self.buffer = b.inttoptr(b.ptrtoint(buffer, I64), POINTER)
 
     def row(self, start: Value, stride: Value, row: Value, sizes: tuple[Value, Value]) -> Value:
         """The address of a copy of the row at `start`. The first of each few rows copies them all."""

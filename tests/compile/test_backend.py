@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_phi as phi
 from torch_phi._compile.rewrite import rewrite
+from torch_phi._private import with_cuda_graphs
 
 
 @pytest.fixture(autouse=True)
@@ -195,6 +196,16 @@ def test_other_modes(options):
     assert_close(
         with_gradients(phi.compile(**options)(network), *operands), with_gradients(phi.compile(network), *operands)
     )
+
+
+@pytest.mark.parametrize("name", ["rss", "planar", "normalised"])
+def test_the_graph_goes_through_torchs_cuda_graph_back_end(name):
+    """Without a GPU that back end traces forward and backward, and then runs them uncaptured."""
+    body, (a, b) = case(name, torch.float64, "cuda" if torch.cuda.is_available() else "cpu")
+    compiled = torch.compile(body, backend=lambda module, inputs: rewrite(module) and with_cuda_graphs(module, inputs))
+    for _ in range(3):
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_close(with_gradients(compiled, a, b), with_gradients(body, a, b))
 
 
 def test_bad_options_are_named():

@@ -86,7 +86,7 @@ def _pair(function: Callable[..., Tensor], gradient: Callable[..., Tensor] | Non
 
         def apply(owner: Any, *args: Any, **kwargs: Any) -> Any:
             """The function itself is quicker, and works under every transform. A subclass runs its own methods."""
-            return function(*args, **kwargs) if owner is cls else super(cls, owner).apply(*args, **kwargs)  # noqa: UP008
+            return function(*args, **kwargs) if owner is cls else super(cls, owner).apply(*args, **kwargs)
 
         cls.forward, cls.backward, cls.apply = staticmethod(forward), staticmethod(backward), classmethod(apply)
         return cls

@@ -49,11 +49,16 @@ def exp_parts(x: Expr, low: Expr | None = None) -> tuple[Expr, Expr]:
     held = clip(x, limit)
     if low is None:
         return _unclipped_exp_parts(held)
+    return exp_of_sum(held, where(abs(x) < limit, low, 0))
+
+
+def exp_of_sum(x: Expr, low: Expr) -> tuple[Expr, Expr]:
+    """`exp_parts` of a real number that needs no clipping."""
     head, rest = coefficients.LOG_2[x.dtype]
-    k = nearest(held, math.log2(math.e))
-    r = fma(k, -head, held)  # exact
+    k = nearest(x, math.log2(math.e))
+    r = fma(k, -head, x)  # exact
     # Only the last sum rounds much, so a power that a float can hold comes out exactly.
-    low = fma(k, -rest, where(abs(x) < limit, low, 0))
+    low = fma(k, -rest, low)
     high, carry = ordered_sum(constant(1, x.dtype), r)
     r = r + low
     return high + fma(r * r, polynomial(r, coefficients.EXP[r.dtype]), carry + low), k
@@ -117,9 +122,15 @@ def scaled_log(f: Expr, e: Expr) -> Expr:
 def log_parts(x: Expr) -> tuple[Expr, Expr]:
     """log x of a real number as a sum of two floats, good to about ten more bits than one float holds."""
     f, e = near_one(x)
-    head, rest = coefficients.LOG_2[x.dtype]
-    third, third_low = (constant(c, x.dtype) for c in coefficients.TWO_THIRDS[x.dtype])
-    divisor, divisor_low = ordered_sum(constant(2, x.dtype), f)
+    high, low = long_log(f, e)
+    return where(isinf(e), e, high), low
+
+
+def long_log(f: Expr, e: Expr) -> tuple[Expr, Expr]:
+    """`log_parts` of (1 + f) 2^e."""
+    head, rest = coefficients.LOG_2[f.dtype]
+    third, third_low = (constant(c, f.dtype) for c in coefficients.TWO_THIRDS[f.dtype])
+    divisor, divisor_low = ordered_sum(constant(2, f.dtype), f)
     inverse = 1 / divisor
     s = f * inverse
     s_low = -fma(s, divisor_low, residual(s, divisor, f)) * inverse
@@ -130,9 +141,8 @@ def log_parts(x: Expr) -> tuple[Expr, Expr]:
     low = fma(s_low, fma(square, 2, 2), low)
     high, carry = ordered_sum(s + s, term)
     high, second_carry = ordered_sum(e * head, high)
-    low = fma(cube * square, polynomial(square, coefficients.LOG[x.dtype]), low + (carry + second_carry))
-    high, low = ordered_sum(high, fma(e, rest, low))
-    return where(isinf(e), e, high), low
+    low = fma(cube * square, polynomial(square, coefficients.LOG[f.dtype]), low + (carry + second_carry))
+    return ordered_sum(high, fma(e, rest, low))
 
 
 @op(holomorphic(lambda g, x: [shrink(g, x)]))

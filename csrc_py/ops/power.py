@@ -1,17 +1,30 @@
 """pow and its two partial derivatives, for integer, real and complex operands."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from csrc_py.ir.branches import branch, branches, refine
 from csrc_py.ir.expr import Expr, constant, fma, holomorphic, op, scale, where
-from csrc_py.ir.floats import INF, NAN, exact_product, format_of, isinf, ldexp, moderate, split
+from csrc_py.ir.floats import (
+    INF,
+    NAN,
+    exact_product,
+    exponent,
+    format_of,
+    isinf,
+    ldexp,
+    mantissa,
+    moderate,
+    split,
+    two_to,
+    within,
+)
 from csrc_py.ir.primitives import floor, isnan, signbit
 from csrc_py.ir.program import Attributes
-from csrc_py.ir.promotion import Kind, family
+from csrc_py.ir.promotion import Kind, family, inexact
 from csrc_py.ops.arithmetic import divide, shrink, square
-from csrc_py.ops.elementary import assemble, exp_parts, log, log_parts
+from csrc_py.ops.elementary import assemble, centred, exp_of_sum, exp_parts, log, log_parts, long_log
 from csrc_py.ops.fixed_powers import (
     FRACTION,
     POWER_HINTS,
@@ -54,6 +67,21 @@ def _parts(x: Expr, y: Expr) -> list[Expr]:
     return branches(~(x > 0) | isnan(m), [_signed(where(one, 1, m), x, y), where(one, 0, k)], [m, k])
 
 
+class _Ordinary(NamedTuple):
+    """x ** y and log x of real numbers, by the formulas with no tests. They hold, with room to spare, unless `rare`."""
+
+    value: Expr
+    logarithm: Expr
+    rare: Expr
+
+
+def _ordinary(x: Expr, y: Expr) -> _Ordinary:
+    high, low = long_log(*centred(mantissa(x), exponent(x)))
+    product, error = exact_product(y, high)
+    m, k = exp_of_sum(product, fma(y, low, error))
+    return _Ordinary(m * two_to(k), high, ~(within(x, 0.4) & (abs(k) < 0.4 * format_of(x).bias)))
+
+
 def _squarings(result: Expr, x: Expr, y: Expr, bits: int, left: int) -> Expr:
     """result x ** y for y >= 0: `bits` steps of square and multiply, then more only if y has bits left."""
     for _ in range(min(bits, left)):
@@ -71,7 +99,10 @@ def _integer_power(x: Expr, y: Expr) -> Expr:
 
 @op(holomorphic(lambda g, x, y: [base_grad(g, x, y), exponent_grad(g, x, y)]))
 def power(x: Expr, y: Expr) -> Expr:
-    return assemble(*_parts(x, y)) if x.dtype.to_real().is_floating_point else _integer_power(x, y)
+    if not inexact(x.dtype):
+        return _integer_power(x, y)
+    general = assemble(*_parts(x, y))
+    return general if x.is_complex else branch(_ordinary(x, y).rare, general, _ordinary(x, y).value)
 
 
 def _mixed_grad(c: Expr, x: Expr, y: Expr) -> Expr:
@@ -95,12 +126,12 @@ def base_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     slope = y * ratio
     special = ldexp(mc * my * divide(m, mx), ec + ey + k - ex)
     special = where((x == 0) | isinf(x), scale(c, scale(y, _at_pole(x, y - 1))), special)
-    level = (y == 0) | (c == 0) | (isinf(y) & (k < 0))
-    return branch(
-        ~(moderate(value) & moderate(ratio) & moderate(slope)),
-        where(level, 0, where(y == 1, c, special)),
-        scale(c, slope),
-    )
+    special = where((y == 0) | (c == 0) | (isinf(y) & (k < 0)), 0, where(y == 1, c, special))
+    general = branch(~(moderate(value) & moderate(ratio) & moderate(slope)), special, scale(c, slope))
+    if x.is_complex:
+        return general
+    usual = _ordinary(x, y)
+    return branch(usual.rare | ~moderate(y, 0.15), general, scale(c, y * (usual.value / x)))
 
 
 def _exponent_rule(g: Expr, c: Expr, x: Expr, y: Expr) -> list[Expr]:
@@ -115,7 +146,11 @@ def exponent_grad(c: Expr, x: Expr, y: Expr) -> Expr:
     value = assemble(m, k)
     level = (c == 0) | (x == 1) | ((x == 0) & (y.real >= 0)) | ((x == INF) & (y.real < 0))
     special = where(level, 0, ldexp(mc * m * logarithm, ec + k))
-    return branch(~(moderate(value) & moderate(value * logarithm)), special, scale(c, value * logarithm))
+    general = branch(~(moderate(value) & moderate(value * logarithm)), special, scale(c, value * logarithm))
+    if x.is_complex:
+        return general
+    usual = _ordinary(x, y)
+    return branch(usual.rare, general, scale(c, usual.value * usual.logarithm))
 
 
 @op(_base_rule)

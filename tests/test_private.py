@@ -31,10 +31,10 @@ def inside(context):
 @pytest.mark.parametrize(
     "probe, wrapper",
     [
-        (_private.intercepted, lambda f: torch.vmap(f)(x)),
-        (_private.intercepted, lambda f: torch.jit._trace.trace(f, x)),
-        (_private.intercepted, inside(forward_ad.dual_level)),
-        (_private.intercepted, inside(lambda: FakeTensorMode(allow_non_fake_inputs=True))),
+        (_private.watched, lambda f: torch.vmap(f)(x)),
+        (_private.watched, lambda f: torch.jit._trace.trace(f, x)),
+        (_private.watched, inside(forward_ad.dual_level)),
+        (_private.watched, inside(lambda: FakeTensorMode(allow_non_fake_inputs=True))),
         (lambda: _private.profiler._is_profiler_enabled, inside(torch.profiler.profile)),
         (_private.any_autocast, inside(lambda: torch.autocast("cpu"))),
         (_private.torch_function_modes, inside(lambda: torch.device("cpu"))),

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.autograd import profiler as profiler
+from torch.compiler import is_dynamo_compiling
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Tensor)
@@ -24,10 +25,12 @@ any_autocast = torch._C._is_any_autocast_enabled
 torch_function_modes = torch._C._is_torch_function_mode_enabled
 
 
-def intercepted() -> bool:
-    """Whether something must see each op: torch.func, a dispatch mode, the JIT tracer or forward mode."""
+def watched() -> bool:
+    """Whether something must see each op: torch.compile, a mode, torch.func, the JIT tracer or forward mode."""
     return (
-        _are_functorch_transforms_active()
+        is_dynamo_compiling()
+        or torch_function_modes()
+        or _are_functorch_transforms_active()
         or _len_torch_dispatch_stack() > 0
         or forward_ad._current_level >= 0
         or _is_tracing()
@@ -280,12 +283,7 @@ def become(x: Any, value: Any) -> None:
     """Make x the very object of a plain tensor with this value, unless a tracer or autograd holds on to x."""
     with without_torch_function():
         trained = value.is_leaf and value.requires_grad  # a view of it would not get its .grad
-        if (
-            type(value) is Tensor
-            and not (trained or intercepted())
-            and x._use_count() == 1
-            and not weakref.getweakrefs(x)
-        ):
+        if type(value) is Tensor and not (trained or watched()) and x._use_count() == 1 and not weakref.getweakrefs(x):
             torch.utils.swap_tensors(x, value.view_as(value))
 
 

@@ -25,7 +25,7 @@ from csrc_py.plans import plan
 from torch_phi._autograd.containers import lifter
 from torch_phi._autograd.paths import PLAIN, Detour, detour, override, plain
 from torch_phi._autograd.recording import FromResult, Planned, Pointwise
-from torch_phi._private import intercepted, profiler, torch_function_modes
+from torch_phi._private import profiler, watched
 
 Bound = Callable[..., Sequence[Tensor]]
 NUMBERS = {**NUMBER_DTYPES, torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
@@ -33,7 +33,7 @@ NUMBERS = {**NUMBER_DTYPES, torch.SymBool: torch.bool, torch.SymInt: torch.int64
 
 def evaluate(program: Program, operands: Sequence[Any]) -> Sequence[Tensor]:
     """The program's results, for any tensors and numbers."""
-    if is_dynamo_compiling() or torch_function_modes() or intercepted():
+    if watched():
         return _detour(program, operands)
     first = operands[0]
     shape = first.shape if type(first) in PLAIN and not first.is_nested else None

@@ -85,7 +85,7 @@ def _derived(kinds: str, program: Program, operands: list[Tensor]) -> Sequence[T
 
 
 def _pointwise_autograd(program: str, kinds: str, tensors: list[Tensor]) -> list[Tensor]:
-    watched = torch.is_grad_enabled() or private.intercepted() or foreign(tensors)
+    watched = torch.is_grad_enabled() or private.watched() or foreign(tensors)
     # A compiled graph needs no node, unless it has opened forward mode, which it does behind Python's back.
     if not watched and all(forward_ad.unpack_dual(x, level=0).tangent is None for x in tensors):
         with private.skipping_autograd():

@@ -12,7 +12,7 @@ from torch.overrides import handle_torch_function
 import torch_phi._private as private
 from csrc_py.ir.promotion import NUMBER_DTYPES
 from torch_phi._autograd.containers import lifter
-from torch_phi._private import intercepted, torch_function_modes
+from torch_phi._private import torch_function_modes, watched
 
 PLAIN = (Tensor, torch.nn.Parameter)
 T = TypeVar("T")
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 def plain(operands: Sequence[Any]) -> bool:
     """Whether a kernel may read these operands through their addresses, with nothing else watching."""
-    if is_dynamo_compiling() or torch_function_modes() or intercepted():
+    if watched():
         return False
     try:
         for x in operands:

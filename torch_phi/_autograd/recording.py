@@ -30,6 +30,9 @@ class Pass:
         # For each operand that is not saved: what makes a tensor of its shape, or None for a number.
         self.blanks = [(k, _blank(operands[k]) if isinstance(operands[k], Tensor) else None) for k in others]
         self.numbers = [index for index, blank in self.blanks if blank is None]
+        if len(self.graph.results) == 1:
+            self.usual = derivation(self.graph, wanted, (True,))
+        self.saves_all = self.saved == tuple(range(len(operands)))
 
 
 class Planned(Pass):
@@ -47,10 +50,11 @@ def _blank(x: Tensor) -> Callable[[], Tensor]:
 
 def _backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
     bound: Pass = ctx.bound
-    given: Marks = (grads[0] is not None,)
-    if len(grads) > 1:
-        given, grads = tuple([grad is not None for grad in grads]), tuple([x for x in grads if x is not None])
-    wanted, program, views = derivation(bound.graph, bound.wanted, given)
+    if len(grads) == 1 and grads[0] is not None:
+        wanted, program, views = bound.usual
+    else:
+        wanted, program, views = derivation(bound.graph, bound.wanted, tuple([x is not None for x in grads]))
+        grads = tuple([x for x in grads if x is not None])
     if program is None:
         return (None,) * (1 + len(wanted))
     if views and bound.same_shapes and not is_grad_enabled():
@@ -74,7 +78,10 @@ class Pointwise(torch.autograd.Function):
         results = bound.forward(operands)
         ctx.bound = bound
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*map((operands + results).__getitem__, bound.saved))
+        if bound.saves_all:
+            ctx.save_for_backward(*operands)
+        else:
+            ctx.save_for_backward(*map((operands + results).__getitem__, bound.saved))
         if bound.numbers:
             ctx.numbers = {index: operands[index] for index in bound.numbers}
         if bound.constants:

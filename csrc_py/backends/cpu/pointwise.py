@@ -89,6 +89,7 @@ class CpuPlan(Plan):
         grain = HEAVY_GRAIN if self.kernel.heavy else GRAIN
         parts = self._share(box, len(tensors), max(1, min(threads, call.numel // grain)))
         self.table = nest.table(parts, blocks)
+        self.table_address = self.table.buffer_info()[0]
         self.parts = launcher(self.kernel.address, len(parts))
         allocators = [
             self.sums[i].allocate if o.summed else memory.allocator(call.name, o.shape, o.strides, o.dtype, CPU)
@@ -99,17 +100,17 @@ class CpuPlan(Plan):
         self.run = bound_launch(call.name, slots, allocators, finishers, self._launcher)
 
     def _launcher(self, codes: str) -> Callable[..., object]:
-        pack, table, run = struct.Struct(f"qq{codes}").pack, self.table.buffer_info()[0], self.parts
-        held, message = self.table, self.kernel.alarm and f"{self.call.name}: {self.kernel.alarm}"
+        pack, run = struct.Struct(f"qq{codes}").pack, self.parts
+        message = self.kernel.alarm and f"{self.call.name}: {self.kernel.alarm}"
 
-        def watching(*arguments: object, _: object = held) -> None:
+        def watching(*arguments: object) -> None:
             flag = ctypes.c_int64()
-            run(pack(table, ctypes.addressof(flag), *arguments))
+            run(pack(self.table_address, ctypes.addressof(flag), *arguments))
             if flag:
                 raise Alarm(message)
 
-        # The kernel reads the table by its address, so the function holds the table itself.
-        return watching if message else lambda *arguments, _=held: run(pack(table, 0, *arguments))
+        # Both hold the plan, and so the table that the kernel reads by its address.
+        return watching if message else lambda *arguments: run(pack(self.table_address, 0, *arguments))
 
     def _share(self, box: nest.Box, first_result: int, parts: int) -> list[nest.Box]:
         """Cut the box among threads, avoiding a cut that would need large private copies of a sum."""

@@ -72,6 +72,7 @@ RECORDS = [
         Expr.conj,
         spelled("conj_physical", lambda input: (input,) if input.dtype.is_complex else None),
         exact_out="bifc",
+        torchs="c",
         sparse=True,
         reroute=Reroute.COMPLEX,
     ),

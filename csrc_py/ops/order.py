@@ -77,6 +77,7 @@ RECORDS = [
             2,
             families="bif",
             rounds=True,
+            torchs="bi",
             reroute=Reroute.ALWAYS,
         )
         for name, formula in (("maximum", maximum), ("minimum", minimum))

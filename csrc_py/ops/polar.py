@@ -144,6 +144,7 @@ RECORDS = [
         families="ifc",
         cuda_families="b",
         exact_out="bif",
+        torchs="if",
         sparse=True,
         reroute=Reroute.ALWAYS,
     ),

@@ -110,6 +110,7 @@ class Record:
     from_result: str = ""  # the op that gives the gradient from (result, upstream gradient)
     normal_result: bool = False  # that op is accurate only if every result is a normal number
 
+    torchs: str = ""  # the families in which torch's own kernel gives the same bits at the speed of memory
     reroute: Reroute = Reroute.NEVER
     cost: int = 1  # roughly, in tens of instructions
 

@@ -20,6 +20,7 @@ from csrc_py.backends import cuda
 from csrc_py.backends.cuda import compiler, driver
 from csrc_py.ir.program import read
 from csrc_py.ir.promotion import Kind
+from torch_phi._autograd import evaluation
 
 STAND_IN, FACTS, assemble = stand_in.Driver(divmod(int(sys.argv[1]), 10)), {}, compiler.assemble
 
@@ -80,6 +81,7 @@ def launches():
 
 
 if __name__ == "__main__":
+    evaluation._torchs_own = lambda *_: None  # other layouts get these kernels
     compiler.assemble, driver.runtime, plans.backend_for = inspected, STAND_IN.runtime, lambda _: cuda
     assert cuda.obstacle(0) is None
     facts = {}

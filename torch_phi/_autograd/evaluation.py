@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 import torch_phi._private as private
 from csrc_py.backends import torch_calls
 from csrc_py.ir.program import Marks, Program, Step, build, read
-from csrc_py.ir.promotion import NUMBER_DTYPES, Kind, inexact
+from csrc_py.ir.promotion import NUMBER_DTYPES, Kind, family, inexact
 from csrc_py.ir.storage import computed_as
 from csrc_py.ops.record import ROUNDINGS, Record
 from csrc_py.ops.table import SINGLE
@@ -20,6 +20,7 @@ from csrc_py.planning.backend import Alarm
 from csrc_py.planning.call import CPU, Call, Operand
 from csrc_py.planning.graph import name_of, sole_op
 from csrc_py.planning.hints import hinted
+from csrc_py.planning.memory import LARGE
 from csrc_py.planning.saving import unkept, with_copies
 from csrc_py.plans import plan
 from torch_phi._autograd.containers import lifter
@@ -29,6 +30,18 @@ from torch_phi._private import profiler, watched
 
 Bound = Callable[..., Sequence[Tensor]]
 NUMBERS = {**NUMBER_DTYPES, torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
+_IN_TORCH = (
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+    torch.float32,
+    torch.float64,
+    torch.complex64,
+    torch.complex128,
+)
 
 
 def evaluate(program: Program, operands: Sequence[Any]) -> Sequence[Tensor]:
@@ -117,6 +130,9 @@ def _bind(program: Program, operands: Sequence[Any]) -> Bound:
     """Decide all that can be decided ahead, for plain operands that look like these."""
     wanted = tuple(isinstance(x, Tensor) and x.requires_grad and is_grad_enabled() for x in operands)
     if not any(wanted):
+        if native := _torchs_own(program, operands):
+            # torch would crash on a tensor whose storage has been freed. The detour raises.
+            return lambda *given: (native(*given),) if all(map(Tensor.data_ptr, given)) else _detour(program, given)
         compute = plan(program, operands).run
         return lambda *operands: compute(operands)
     frozen = [isinstance(x, Tensor) and x.is_inference() for x in operands]
@@ -142,6 +158,27 @@ def _bind(program: Program, operands: Sequence[Any]) -> Bound:
             return _keeping_copies(program, record, wanted, (x,))(x)
 
     return call
+
+
+def _torchs_own(program: Program, operands: Sequence[Any]) -> Callable[..., Tensor] | None:
+    """torch's function, where ours could gain only by huge pages and so would lose by the cost of the call."""
+    record, x = _alone(program), operands[0]
+    if (
+        record
+        and record.torchs
+        and all(
+            isinstance(y, Tensor) and (y.dtype, y.shape, y.device) == (x.dtype, x.shape, x.device) for y in operands
+        )
+    ):
+        cheap = x.dtype in _IN_TORCH and family(x.dtype) in record.torchs and all(y.is_contiguous() for y in operands)
+        if (
+            cheap
+            and x.numel()
+            and not (x.is_cpu and x.nbytes >= LARGE)
+            and not any(y.is_conj() or y.is_neg() for y in operands)
+        ):
+            return getattr(torch, record.name)
+    return None
 
 
 def _recording(program: Program, name: str, wanted: Marks, operands: Sequence[Any]) -> Bound:

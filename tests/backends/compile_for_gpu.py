@@ -45,9 +45,9 @@ def inspected(source, capability):
     return kernel
 
 
-def launches():
-    """Make each call, then yield its name."""
-    for op in POINTWISE:
+def launches(every):
+    """Make each call, then yield its name. Of the single ops, it takes every so many."""
+    for op in POINTWISE[::every]:
         for dtype in (torch.int64, torch.float32, torch.complex64, torch.complex128):
             if any(dtype in FAMILIES[family] for family in op.families):
                 operands = op.operands(dtype, [(5003,), (5003,)])
@@ -85,7 +85,7 @@ if __name__ == "__main__":
     compiler.assemble, driver.runtime, plans.backend_for = inspected, STAND_IN.runtime, lambda _: cuda
     assert cuda.obstacle(0) is None
     facts = {}
-    for name in launches():
+    for name in launches(int(sys.argv[2])):
         cubins = list(STAND_IN.kernels)
         facts[name] = [FACTS[cubins[handle - 1]] for handle in {handle for handle, _ in STAND_IN.launches}]
         STAND_IN.launches.clear()

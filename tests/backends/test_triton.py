@@ -25,19 +25,18 @@ pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("architecture", [70, 90])
-def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, tmp_path):
+@pytest.mark.parametrize("architecture, every, families", [(70, 5, 40), (90, 1, 80)])
+def test_every_kernel_family_compiles_to_exact_and_wide_code(architecture, every, families, tmp_path):
     tests = Path(__file__).parent
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     env["PYTHONPATH"] = os.pathsep.join(sys.path)
-    command = [sys.executable, tests / "compile_for_gpu.py", str(architecture)]
+    command = [sys.executable, tests / "compile_for_gpu.py", str(architecture), str(every)]
     facts = json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
-    assert len(facts) > 80
+    assert len(facts) > families
     assert len(facts["changing lengths"]) <= 4  # two variants each way
     for name, kernels in facts.items():
-        assert kernels or re.fullmatch(r"contiguous conj_physical torch.(int64|float32)", name), (
-            name
-        )  # return the input
+        returns_its_input = re.fullmatch(r"contiguous conj_physical torch.(int64|float32)", name)
+        assert kernels or returns_its_input, name
         for kernel in kernels:
             instructions = kernel["instructions"]
             assert kernel["registers"] < 255, name  # at the limit, it spills

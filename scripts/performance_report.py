@@ -1,8 +1,8 @@
-"""Write the chart and tables of docs/performance.md, and the README's headline, from benchmarks/results."""
+"""Write the chart and tables of docs/performance.md, and those of the README, from benchmarks/results."""
 
 import csv
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
@@ -12,6 +12,7 @@ RESULTS = pages.DOCS.parent / "benchmarks" / "results"
 GROUPS = {
     "headline": "arithmetic ops, as above",
     "avx2": "the same, with both sides held to AVX2",
+    "tiny": "the same on 16 elements",
     "forward": "arithmetic and cheap real ops, forward only",
     "fuse": "`compress`, `modrelu` and the fused polar chain",
     "cheap": "cheap real ops, `real`, `imag`, `conj`, `complex`",
@@ -21,9 +22,10 @@ GROUPS = {
     "layouts": "nine other layouts",
     "permute": "`permute_copy`, forward",
     "diag": "`diag`",
-    "interfaces": "`out=`, `phi.grad`, `enable()`, `torch.compile`",
+    "interfaces": "`out=`, `phi.grad`, `enable()`, `torch.compile`, `phi.compile`",
     "one thread": "one thread",
-    "sizes": "16 to 2^26 elements",
+    "kept": "real `abs`, forward, with eight results alive",
+    "sizes": "2^10 to 2^26 elements",
 }
 
 
@@ -77,6 +79,57 @@ def chart(rows: list[dict[str, str]]) -> None:
     figure.savefig(pages.DOCS / "performance.png", dpi=85)
 
 
+def report_steps(fill: Callable) -> None:
+    models: dict[str, dict[str, dict[str, str]]] = {}
+    for row in read("models.csv"):
+        models.setdefault(row["model"], {})[row["contender"]] = row
+
+    def best(model: str, contender: str) -> dict[str, str] | None:
+        rows = [row for name, row in models[model].items() if name.startswith(contender)]
+        return max(rows, key=ratio, default=None)
+
+    def ratio(row: dict[str, str]) -> float:
+        return float(row["eager ms"]) / float(row["ms"])
+
+    def cell(model: str, contender: str, spread: bool) -> str:
+        if (row := best(model, contender)) is None:
+            return "fails" if contender == "torch.compile" else ""
+        return f"{ratio(row):.2f}x" + f" ± {float(row['spread']) / 2:.0%}" * spread
+
+    def mean(names: list[str], contender: str) -> str:
+        rows = [row for name in names if (row := best(name, contender))]
+        return f"**{geometric_mean(map(ratio, rows)):.2f}x**" + " where it runs" * (len(rows) < len(names))
+
+    def details(names: list[str], contenders: list[str]) -> list[list[str]]:
+        return [
+            [
+                name,
+                f"{float(ours['eager ms']):.0f}",
+                *(cell(name, each, True) for each in contenders),
+                ours["first step s"],
+                f"{float(ours['peak MB']):.0f} (eager: {float(models[name]['torch eager']['peak MB']):.0f})",
+            ]
+            for name in names
+            for ours in [models[name]["phi.compile"]]
+        ]
+
+    packages = [name for name in models if " " not in name]
+    short, long = (
+        ["phi.compile", "phi.enable", "torch.compile"],
+        ["phi.compile", "phi.fuse", "phi.enable", "torch.compile"],
+    )
+    lines = [[name, *(cell(name, each, False) for each in short)] for name in packages]
+    lines += [["geometric mean", *(mean(packages, each) for each in short)]]
+    fill("steps", ["Package", *(f"`{each}`" for each in short)], lines, "../README.md")
+    own = [name for name in models if name not in packages]
+    for place, names, contenders in (("packages", packages, long), ("models", own, [*long, "JAX"])):
+        header = ["Step", "Eager, ms", *contenders, "phi.compile's first step, s", "Its memory, MB"]
+        means = (
+            [["geometric mean", "", *(mean(names, each) for each in contenders), "", ""]] if names is packages else []
+        )
+        fill(place, header, details(names, contenders) + means)
+
+
 def main() -> None:
     rows = read("sweep.csv")
     groups = {name: [row for row in rows if row["group"] == name] for name in GROUPS} | {"avx2": read("avx2.csv")}
@@ -108,8 +161,20 @@ def main() -> None:
             for name, chosen in groups.items()
         ],
     )
-    models = [[*row.values(), f"{gain(row):.2f}x"] for row in read("models.csv")]
-    fill("models", ["Model", "torch, ms", "`enable()`, ms", "Gain"], models)
+    fill(
+        "bodies",
+        ["Function", "ms", "Over eager", "Over torch.compile", "Over JAX"],
+        [
+            [f"`{row['op']}`", f"{float(row['torch_phi']) / 1000:.2f}", f"{gain(row):.1f}x"]
+            + [
+                f"{min(gain(row, peer) for peer in row if peer.startswith(name) and row[peer]):.1f}x"
+                for name in ("torch.compile", "JAX")
+            ]
+            for row in rows
+            if row["group"] == "bodies"
+        ],
+    )
+    report_steps(fill)
     fill("footprint", ["Measure", "Figure"], [list(row.values()) for row in read("footprint.csv")])
     summary = [
         ("14 arithmetic ops in float32 and complex64", groups["headline"]),

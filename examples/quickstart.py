@@ -1,4 +1,4 @@
-"""Train a small speech denoiser on zero-padded audio, with torch's ops and with torch_phi's.
+"""Train a small speech denoiser on zero-padded audio, as plain torch and with `phi.compile`.
 
 The loss compares compressed magnitudes and phases, with no epsilon. Padding makes whole STFT frames exactly
 zero, and there torch's gradients are NaN.
@@ -26,24 +26,26 @@ def clips() -> tuple[torch.Tensor, torch.Tensor]:
     return spectrum(clean + 0.1 * torch.randn_like(clean) * spoken), spectrum(clean)
 
 
-def train(ops) -> None:
-    """`ops` is `torch` or `torch_phi`: the calls are the same."""
+def compressed(z: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    magnitude = z.abs() ** 0.3
+    return magnitude, torch.polar(magnitude, z.angle())
 
-    def compressed(z: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        magnitude = ops.pow(ops.abs(z), 0.3)
-        return magnitude, ops.polar(magnitude, ops.angle(z))
 
+def spectral_loss(gain: torch.Tensor, noisy: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
+    (magnitude, estimate), (target_magnitude, target) = compressed(gain * noisy), compressed(clean)
+    return (magnitude - target_magnitude).square().mean() + (estimate - target).abs().square().mean()
+
+
+def train(name: str, loss_function) -> None:
     torch.manual_seed(0)
     noisy, clean = clips()
-    target_magnitude, target = compressed(clean)
     gain = torch.ones(FFT // 2 + 1, 1, dtype=torch.complex64, requires_grad=True)
     optimizer = torch.optim.Adam([gain], lr=0.03)
     losses, times, bad = [], [], 0
     for _ in range(STEPS):
         started = time.perf_counter()
         optimizer.zero_grad()
-        magnitude, estimate = compressed(gain * noisy)
-        loss = (magnitude - target_magnitude).square().mean() + ops.abs(estimate - target).square().mean()
+        loss = loss_function(gain, noisy, clean)
         loss.backward()
         broken = int((~gain.grad.isfinite()).sum())
         if not broken:  # as a gradient scaler would
@@ -52,11 +54,11 @@ def train(ops) -> None:
         losses.append(loss.item())
         bad += broken
     print(
-        f"{ops.__name__:9}  non-finite gradients: {bad:4} of {STEPS * gain.numel()}"
+        f"{name:11}  non-finite gradients: {bad:4} of {STEPS * gain.numel()}"
         f"  loss: {losses[0]:.3f} -> {losses[-1]:.3f}  time per step: {1e3 * sorted(times)[STEPS // 2]:.1f} ms"
     )
 
 
 if __name__ == "__main__":
-    train(torch)
-    train(phi)
+    train("torch", spectral_loss)
+    train("phi.compile", phi.compile(spectral_loss))  # the one line

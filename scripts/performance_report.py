@@ -25,7 +25,7 @@ GROUPS = {
     "interfaces": "`out=`, `phi.grad`, `enable()`, `torch.compile`, `phi.compile`",
     "one thread": "one thread",
     "kept": "real `abs`, forward, with eight results alive",
-    "sizes": "2^10 to 2^26 elements",
+    "sizes": "2^10 to 2^21 elements",
 }
 
 
@@ -131,7 +131,7 @@ def report_steps(fill: Callable) -> None:
 
 
 def main() -> None:
-    rows = read("sweep.csv")
+    rows = read("peers.csv") + read("sweep.csv")
     groups = {name: [row for row in rows if row["group"] == name] for name in GROUPS} | {"avx2": read("avx2.csv")}
     chart(groups["headline"])
 

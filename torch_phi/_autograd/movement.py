@@ -35,9 +35,13 @@ def _eager(function: type[torch.autograd.Function], name: str, kernel: Run, x: T
     return private.recorder(function, name)(kernel, x, *args) if x.requires_grad else kernel(x, *args)
 
 
+def _copy_with_torch_calls(x: Tensor, perm: tuple[int, ...]) -> Tensor:
+    return x.permute(perm).clone(memory_format=torch.contiguous_format)
+
+
 def copy_kernel(x: Tensor, perm: tuple[int, ...]) -> Tensor:
     copy = copier(x, perm)
-    return x.permute(perm).clone(memory_format=torch.contiguous_format) if copy is None else copy(x)
+    return _copy_with_torch_calls(x, perm) if copy is None else copy(x)
 
 
 def permuted_copy(x: Tensor, perm: tuple[int, ...]) -> Tensor:
@@ -47,7 +51,7 @@ def permuted_copy(x: Tensor, perm: tuple[int, ...]) -> Tensor:
     if way is Detour.OVERRIDE:
         return override(permuted_copy, x, perm)
     if way is Detour.CONTAINER or foreign([x]) or x.is_quantized:
-        return x.permute(perm).clone(memory_format=torch.contiguous_format)
+        return _copy_with_torch_calls(x, perm)
     return torch.ops.torch_phi.permute_copy(x, perm)
 
 
@@ -63,7 +67,7 @@ def diagonal_kernel(x: Tensor, offset: int, shape: Sequence[int], padding: compl
 
 def diagonal_with_torch_calls(x: Tensor, offset: int, shape: Sequence[int], padding: complex) -> Tensor:
     if not shape:
-        return x.diagonal(offset, -2, -1).clone(memory_format=torch.contiguous_format)
+        return diagonal_kernel(x, offset, shape, padding)  # which extracts with torch calls too
     rows, columns = (x.new_ones(size, dtype=torch.int64).cumsum(0) for size in shape)  # of the same class as x
     above = max(-offset, 0)
     by_row = torch.nn.functional.pad(x, (above, shape[0] - x.shape[-1] - above))[..., None]
